@@ -26,6 +26,7 @@ def add_options(parser: LocustArgumentParser) -> None:
     add = parser.add_argument
     add("--api-key", default="", env_var="MEANVC_API_KEY", is_secret=True)
     add("--speech", default=str(FOLDER), help="A folder of speech. By default, synthetic clips")
+    add("--model", default="", help="By default, the server's first")
     add("--stream-profile", default="fast")
     add("--sample-rate", type=int, default=SAMPLE_RATE)
     add("--call-seconds", type=float, default=60, help="Calls last 0.5 to 1.5 times this")
@@ -64,6 +65,11 @@ def load_speech(environment, **_) -> None:
     uploads(options.speech)
 
 
+def conversion(options) -> dict[str, str]:
+    chosen = {"voice": random.choice(list(presets())), "profile": options.stream_profile}
+    return chosen | ({"model": options.model} if options.model else {})
+
+
 class Caller(User):
     """Joins, speaks in 20 ms messages at real-time pace, leaves, and soon joins again."""
 
@@ -72,11 +78,7 @@ class Caller(User):
     @task
     def call(self) -> None:
         options = self.environment.parsed_options
-        query = {
-            "voice": random.choice(list(presets())),
-            "profile": options.stream_profile,
-            "sample_rate": options.sample_rate,
-        }
+        query = conversion(options) | {"sample_rate": options.sample_rate}
         seconds = options.call_seconds * random.uniform(0.5, 1.5)
         Call(self.environment, query).run(speech(options.speech, options.sample_rate), seconds)
 
@@ -107,5 +109,5 @@ class Enroller(Uploader):
 class FileConverter(Uploader):
     @task
     def convert(self) -> None:
-        form = {"voice": random.choice(list(presets()))}
+        form = conversion(self.environment.parsed_options)
         self.client.post("/v1/convert", data=form, files={"audio": self.upload()})

@@ -12,8 +12,7 @@ from locust import User, task
 from locust.runners import STATE_SPAWNING
 
 from call import CallFailedError
-from locustfile import speech
-from meanvc_core.presets import presets
+from locustfile import conversion, speech
 from meanvc_core.units import SAMPLE_RATE
 from objective import report
 
@@ -25,7 +24,7 @@ class WebRTCCaller(User):
     @task
     def keep_calling(self) -> None:
         options = self.environment.parsed_options
-        query = {"voice": random.choice(list(presets())), "profile": options.stream_profile}
+        query = conversion(options)
         script = Path(__file__).with_name("webrtc_caller.py")
         with subprocess.Popen(
             [sys.executable, script, self.host, json.dumps(query), str(options.call_seconds)],

@@ -41,13 +41,13 @@ def de_emphasised_sum() -> Matrix:
 
 def low_band_spectrum() -> Matrix:
     """640 samples to the 160 finely spaced bins below 2.5 kHz, which resolve harmonics."""
-    spectrum = np.fft.rfft(np.diag(_hann(LOW_BAND_WINDOW)), LOW_BAND_FFT)
+    spectrum = np.fft.rfft(np.diag(hann(LOW_BAND_WINDOW)), LOW_BAND_FFT)
     return _parts(spectrum[:, :LOW_BAND_BINS])
 
 
 def excitation_spectrum() -> Matrix:
     """Two hops of excitation to 321 bins, leaving room for a filter's tail."""
-    return _parts(np.fft.rfft(np.diag(_hann(2 * HOP_SAMPLES)), FILTER_FFT))
+    return _parts(np.fft.rfft(np.diag(hann(2 * HOP_SAMPLES)), FILTER_FFT))
 
 
 def minimum_phase() -> Matrix:
@@ -58,10 +58,13 @@ def minimum_phase() -> Matrix:
 
 def filtered_wave() -> Matrix:
     """321 bins back to four hops of samples, of which the last fades out."""
-    fade = np.concatenate([np.ones(3 * HOP_SAMPLES), _hann(2 * HOP_SAMPLES)[HOP_SAMPLES:]])
-    bins = np.eye(FILTER_BINS)
-    wave: Matrix = np.fft.irfft(np.concatenate([bins, 1j * bins])) * fade
-    return wave
+    fade = np.concatenate([np.ones(3 * HOP_SAMPLES), hann(2 * HOP_SAMPLES)[HOP_SAMPLES:]])
+    return _inverse_spectrum() * fade
+
+
+def windowed_wave() -> Matrix:
+    """321 bins back to four hops of samples, under the window of an inverse STFT."""
+    return _inverse_spectrum() * hann(FILTER_FFT)
 
 
 def mel_corners_hz(lowest_hz: float) -> Matrix:
@@ -83,8 +86,13 @@ def _mel(hertz: Matrix | float) -> Matrix:
     return mel
 
 
-def _hann(size: int) -> Matrix:
+def hann(size: int) -> Matrix:
     return np.hanning(size + 1)[:-1]
+
+
+def _inverse_spectrum() -> Matrix:
+    bins = np.eye(FILTER_BINS)
+    return np.fft.irfft(np.concatenate([bins, 1j * bins]))
 
 
 def _parts(spectrum: NDArray[np.complex128]) -> Matrix:

@@ -16,6 +16,10 @@ class BadReferenceError(MeanVCError):
     """Audio that holds no voice to enrol."""
 
 
+class UnfitVoiceError(MeanVCError):
+    """A voice that lacks what a model needs."""
+
+
 class BadRequestError(MeanVCError):
     """A parameter or message that makes no sense."""
 
@@ -26,6 +30,10 @@ class TooLargeError(MeanVCError):
 
 class BundleError(MeanVCError):
     """A folder that is not a model bundle of this release."""
+
+
+class CheckpointError(MeanVCError):
+    """A published or fine-tuned model's file that cannot be used."""
 
 
 def invalid(faults: Sequence[Mapping[str, Any]]) -> BadRequestError:

@@ -10,10 +10,10 @@ import numpy as np
 from meanvc_core.audio.segments import convert_blocks
 from meanvc_core.runtime.bundle import Profile
 from meanvc_core.runtime.engine import Engine
-from meanvc_core.runtime.enrolment import finish
+from meanvc_core.runtime.enrolment import Reference, finish
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.timbre import Timbre
-from meanvc_core.units import BULK_STEP_SAMPLES, Samples
+from meanvc_core.units import Samples
 
 
 class OfflineConverter:
@@ -30,8 +30,7 @@ class OfflineConverter:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def enrol(self, reference: Samples) -> Timbre:
-        """`reference` comes from `join_references`."""
+    def enrol(self, reference: Reference) -> Timbre:
         return self._threads.submit(lambda: finish(self._engine().enrol(reference))).result().timbre
 
     def convert(
@@ -46,7 +45,8 @@ class OfflineConverter:
         def run(chunks: Samples, seed: int | None) -> Samples:
             engine = self._engine()
             slot = engine.open(timbre, self._profile, semitones, seed)
-            steps = np.split(chunks, range(BULK_STEP_SAMPLES, len(chunks), BULK_STEP_SAMPLES))
+            size = self._profile.bulk_samples
+            steps = np.split(chunks, range(size, len(chunks), size))
             converted = np.concatenate([engine.step([slot], step[None])[0] for step in steps])
             engine.close(slot)
             return converted

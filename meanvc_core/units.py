@@ -1,4 +1,4 @@
-"""The time grid that every model works on."""
+"""The time grid that every model works on, and other sizes that all parts agree on."""
 
 from typing import TypeAlias
 
@@ -9,7 +9,6 @@ SAMPLE_RATE = 16000
 HOP_SAMPLES = 160
 FRAMES_PER_TOKEN = 2
 TOKEN_SAMPLES = FRAMES_PER_TOKEN * HOP_SAMPLES
-# What a step takes when nobody waits for it: longer gains little. Whole chunks of any profile.
-BULK_STEP_SAMPLES = 96 * TOKEN_SAMPLES
+EMBEDDING_WIDTH = 256  # of the speaker embedding that the published models take
 
 Samples: TypeAlias = NDArray[np.float32]

@@ -9,7 +9,7 @@ from meanvc_core.audio.reading import read_path
 from meanvc_core.presets import SAMPLE, presets
 from meanvc_core.runtime.bundle import Bundle
 from meanvc_core.runtime.engine import Engine
-from meanvc_core.runtime.enrolment import finish
+from meanvc_core.runtime.enrolment import Reference, finish
 from meanvc_core.runtime.prepare import Model
 from tests.harness import RedisServer, Server
 from tests.support import require
@@ -33,6 +33,7 @@ def _own_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("MEANVC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MEANVC_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("MEANVC_MODELS_DIR", str(tmp_path_factory.mktemp("models")))
         yield
 
 
@@ -54,7 +55,8 @@ def engine(model):
 
 @pytest.fixture(scope="session")
 def timbres(engine):
-    return {name: finish(engine.enrol(p.reference())).timbre for name, p in presets().items()}
+    references = {name: Reference(preset.reference()) for name, preset in presets().items()}
+    return {name: finish(engine.enrol(each)).timbre for name, each in references.items()}
 
 
 @pytest.fixture(scope="session")

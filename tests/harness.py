@@ -109,8 +109,9 @@ class Server:
         (value,) = [s.value for s in samples if (s.name, s.labels) == (f"meanvc_{name}", labels)]
         return value
 
-    def enrol(self, *files, **fields):
+    def enrol(self, *files, embedding=None, **fields):
         uploads = [("files", (f"clip{index}", data)) for index, data in enumerate(files)]
+        uploads += [("embedding", ("voice.npy", embedding))] if embedding else []
         form = {"name": "Test", "consent": "true", **fields}
         return self.http.post("/v1/voices", data=form, files=uploads)
 

@@ -17,6 +17,7 @@ from meanvc_core.errors import BadReferenceError
 from meanvc_core.offline import OfflineConverter
 from meanvc_core.presets import CATALOGUE, Preset
 from meanvc_core.runtime.bundle import Bundle
+from meanvc_core.runtime.enrolment import Reference
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.reference import snr_db
 from meanvc_core.runtime.timbre import Timbre
@@ -38,7 +39,7 @@ def clean_speakers(converter: OfflineConverter, folder: Path) -> dict[str, Timbr
         reference = join_references([read_path(path) for path in find_audio(speaker)])
         if snr_db(reference) > CLEAN_DB:
             try:
-                speakers[speaker.name] = converter.enrol(reference)
+                speakers[speaker.name] = converter.enrol(Reference(reference))
             except BadReferenceError as error:
                 print(f"{speaker.name}: {error}")
     return speakers

@@ -7,16 +7,25 @@ from meanvc_core.lowering.editor import Editor
 
 
 def absorb_into_norm(editor: Editor, norm: ir.Node) -> None:
-    """Fold a constant factor on a layer norm's output, such as int8 smoothing, into the norm."""
+    """Fold constant factors and shifts that follow a layer norm into it: int8 smoothing, and the
+    modulation of a fixed time.
+    """
     output = norm.outputs[0]
-    scale, *other_readers = output.consumers() or [norm]
-    if scale.op_type != "Mul" or other_readers or output.is_graph_output():
-        return
-    factor = scale.inputs[1]
-    if factor is not None and factor.const_value is not None:
-        for index in range(1, len(norm.inputs)):
-            norm.replace_input_with(index, editor.op("Mul", norm.inputs[index], factor))
-        scale.outputs[0].replace_all_uses_with(output)
+    while len(readers := output.consumers()) == 1 and not output.is_graph_output():
+        (reader,) = readers
+        operand = reader.inputs[-1]
+        if reader.op_type not in ("Mul", "Add") or operand is None or operand.const_value is None:
+            return
+        vector = editor.constant(operand.const_value.numpy().ravel())
+        if reader.op_type == "Mul":
+            norm.replace_input_with(1, editor.op("Mul", norm.inputs[1], vector))
+        if len(norm.inputs) > 2:
+            norm.replace_input_with(2, editor.op(reader.op_type, norm.inputs[2], vector))
+        elif reader.op_type == "Add":
+            norm.resize_inputs(3)
+            norm.replace_input_with(2, vector)
+        reader.outputs[0].replace_all_uses_with(output)
+        editor.graph.remove(reader, safe=True)
 
 
 def fix_reshape(editor: Editor, reshape: ir.Node) -> None:

@@ -15,38 +15,44 @@ OUTLIER_RATIO = 24
 
 
 def quantise(editor: Editor, weight: ir.Value, matrix: NDArray[Any], seen: NDArray[Any]) -> None:
-    """Replace x @ weight.T + bias. `seen` is each input channel's least and greatest value."""
-    (transpose,) = weight.consumers()
-    (product,) = transpose.outputs[0].consumers()
-    (add,) = product.outputs[0].consumers()
-    x, bias = product.inputs[0], add.inputs[1]
-
-    def multiply(
-        x: ir.Value, low: float, high: float, matrix: NDArray[Any], bias: ir.Value | None
-    ) -> ir.Value:
-        step = (high - low) / 255
-        scale, zero = editor.constant(step), editor.constant(round(-low / step), np.uint8)
-        column_steps = np.abs(matrix).max(1).astype(np.float32).clip(min=1e-12) / 127
-        columns = editor.constant(np.round(matrix.T / column_steps), np.int8)
-        columns.name = f"{weight.name}.int8"
-        levels = editor.op("QuantizeLinear", x, scale, zero)
-        inputs = levels, columns, scale, editor.constant(column_steps), zero, None, bias
-        return editor.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
-
+    """Replace each x @ weight.T + bias. `seen` is each input channel's least and greatest value,
+    or infinite where they are not known.
+    """
     peaks = np.abs(seen).max(0).clip(min=0.05)
-    if peaks.max() > OUTLIER_RATIO * np.median(peaks):
-        # Each row is scaled by its own peak, which takes four more passes over it.
-        peak = editor.op("ReduceMax", editor.op("Abs", x), editor.constant([-1], np.int64))
-        peak = editor.op("Add", peak, editor.constant(1e-12))
-        y = multiply(editor.op("Div", x, peak), -1, 1, matrix, None)
-        y = editor.op("Add", editor.op("Mul", y, peak), bias)
+    by_row = np.isinf(peaks).any() or peaks.max() > OUTLIER_RATIO * np.median(peaks)
+    if by_row:
+        low, high = -1.0, 1.0
     else:
         # SmoothQuant (Xiao et al., 2023): the weights take over half of each channel's range.
         smoothing = np.sqrt(peaks)
-        x, seen = editor.op("Mul", x, editor.constant(1 / smoothing)), seen / smoothing
-        y = multiply(x, min(seen.min(), 0), max(seen.max(), 1e-6), matrix * smoothing, bias)
-    y.shape, y.type = add.outputs[0].shape, add.outputs[0].type
-    add.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
+        matrix, seen = matrix * smoothing, seen / smoothing
+        low, high = min(seen.min(), 0), max(seen.max(), 1e-6)
+    step = (high - low) / 255
+    scale, zero = editor.constant(step), editor.constant(round(-low / step), np.uint8)
+    column_steps = np.abs(matrix).max(1).astype(np.float32).clip(min=1e-12) / 127
+    columns = editor.constant(np.round(matrix.T / column_steps), np.int8)
+    columns.name = f"{weight.name}.int8"
+
+    def multiply(x: ir.Value, shape: ir.Shape | None, bias: ir.Value | None) -> ir.Value:
+        levels = editor.op("QuantizeLinear", x, scale, zero)
+        levels.shape, levels.dtype = shape, ir.DataType.UINT8
+        inputs = levels, columns, scale, editor.constant(column_steps), zero, None, bias
+        return editor.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
+
+    for product in [node for turn in weight.consumers() for node in turn.outputs[0].consumers()]:
+        (add,) = product.outputs[0].consumers()
+        x, bias = product.inputs[0], add.inputs[1]
+        assert x is not None
+        if by_row:
+            # Each row is scaled by its own peak, which takes four more passes over it.
+            peak = editor.op("ReduceMax", editor.op("Abs", x), editor.constant([-1], np.int64))
+            peak = editor.op("Add", peak, editor.constant(1e-12))
+            y = editor.op("Mul", multiply(editor.op("Div", x, peak), x.shape, None), peak)
+            y = editor.op("Add", y, bias)
+        else:
+            y = multiply(editor.op("Mul", x, editor.constant(1 / smoothing)), x.shape, bias)
+        y.shape, y.type = add.outputs[0].shape, add.outputs[0].type
+        add.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
 
 
 def saturation_probe() -> ir.Model:

@@ -11,20 +11,28 @@ import torch
 from torch import Tensor
 
 HEAD_WIDTH = 64
+HIDDEN = -1e4  # the score bias of a key that must not be seen
 
 
-def split_heads(x: Tensor) -> Tensor:
-    """[..., rows, heads * 64] to [..., heads, rows, 64]."""
-    return x.reshape(*x.shape[:-1], -1, HEAD_WIDTH).transpose(-2, -3)
+def split_heads(x: Tensor, width: int = HEAD_WIDTH) -> Tensor:
+    """[..., rows, heads * width] to [..., heads, rows, width]."""
+    return x.reshape(*x.shape[:-1], -1, width).transpose(-2, -3)
+
+
+def scores(queries: Tensor, keys: Tensor, chunk: int) -> Tensor:
+    """Queries [B, T, D] against keys, to [B, T / chunk, heads, chunk, rows]."""
+    batch, _, width = queries.shape
+    heads = split_heads(queries.reshape(batch, -1, chunk, width), keys.shape[-1])
+    scaled: Tensor = heads @ keys.mT / keys.shape[-1] ** 0.5
+    return scaled
 
 
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, chunk: int, bias: Tensor | None = None
 ) -> Tensor:
     """Queries [B, T, D] over keys and values [B, T / chunk or 1, heads, rows, 64], to [B, T, D]."""
-    batch, _, width = queries.shape
-    scores = split_heads(queries.reshape(batch, -1, chunk, width)) @ keys.mT / HEAD_WIDTH**0.5
-    weights: Tensor = (scores if bias is None else scores + bias).softmax(-1)
+    found = scores(queries, keys, chunk)
+    weights = (found if bias is None else found + bias).softmax(-1)
     return (weights @ values).transpose(2, 3).reshape(queries.shape)
 
 
@@ -41,6 +49,9 @@ class Rotation(NamedTuple):
         turns = positions.double()[..., None] * (10000 ** -(pairs / HEAD_WIDTH) / math.tau)
         angles = (turns - turns.floor()).float() * math.tau
         return cls(angles.cos(), angles.sin())
+
+    def of_rows(self, rows: slice) -> "Rotation":
+        return Rotation(self.cos[:, rows], self.sin[:, rows])
 
     def apply(self, x: Tensor) -> Tensor:
         """Turn every head of [B, T, heads * 64]."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import torch
@@ -22,8 +23,9 @@ NOISE_LEVELS = (0, 0.001, 0.02)
 PITCH_FACTORS = (0.5, 1, 1, 2)
 
 
-def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, Tensor]:
-    """For each int8 weight, [2, inputs]: the least and greatest value of each input channel."""
+@contextmanager
+def observing(model: nn.Module, layers: re.Pattern[str]) -> Iterator[dict[str, Tensor]]:
+    """For each layer's weight, [2, inputs]: the least and greatest value of each input channel."""
     ranges: dict[str, Tensor] = {}
 
     def observe(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -31,26 +33,30 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
         rows = torch.cat([rows, ranges.get(name, rows[:1])])
         ranges[name] = torch.stack([rows.amin(0), rows.amax(0)])
 
-    hooks = [
-        layer.register_forward_pre_hook(partial(observe, f"{name}.weight"))
-        for name, layer in model.named_modules()
-        if INT8_LAYERS.fullmatch(name)
-    ]
+    with ExitStack() as hooks:
+        for name, layer in model.named_modules():
+            if layers.fullmatch(name):
+                hook = layer.register_forward_pre_hook(partial(observe, f"{name}.weight"))
+                hooks.enter_context(hook)
+        yield ranges
+
+
+def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, Tensor]:
     voice = None
-    for index, wave in enumerate(_as_callers_send_it(speech)):
-        (fbank, content, prosody, _), _ = model.analyse(wave)
-        own_voice = model.decoder.condition(model.timbre.summarise(model.timbre(fbank)[0], content))
-        factor = PITCH_FACTORS[index % len(PITCH_FACTORS)]
-        prosody = prosody._replace(pitch_hz=(prosody.pitch_hz * factor).clamp(50, 800))
-        for schedule in SCHEDULES.values():
-            model.synthesise(content, prosody, wave, voice or own_voice, schedule)
-        voice = own_voice
-    for hook in hooks:
-        hook.remove()
+    with observing(model, INT8_LAYERS) as ranges:
+        for index, wave in enumerate(as_callers_send_it(speech)):
+            (fbank, content, prosody, _), _ = model.analyse(wave)
+            timbre = model.timbre.summarise(model.timbre(fbank)[0], content)
+            own_voice = model.decoder.condition(timbre)
+            factor = PITCH_FACTORS[index % len(PITCH_FACTORS)]
+            prosody = prosody._replace(pitch_hz=(prosody.pitch_hz * factor).clamp(50, 800))
+            for schedule in SCHEDULES.values():
+                model.synthesise(content, prosody, wave, voice or own_voice, schedule)
+            voice = own_voice
     return ranges
 
 
-def _as_callers_send_it(speech: Iterable[Samples]) -> Iterator[Tensor]:
+def as_callers_send_it(speech: Iterable[Samples]) -> Iterator[Tensor]:
     """Six seconds of each clip between silences: quiet and loud, clean and noisy."""
     generator = torch.Generator().manual_seed(0)
     for index, clip in enumerate(speech):

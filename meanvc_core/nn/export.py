@@ -1,33 +1,27 @@
 """Writes a model as a bundle: its weights, and graphs traced from its own layers."""
 
-import logging
-import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
-import onnxscript.optimizer
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from safetensors.torch import save
-from torch import Tensor, nn
-from torch.export import Dim
 
 from meanvc_core.bases import MEL_BANDS
-from meanvc_core.nn.basis import Basis
 from meanvc_core.nn.calibration import input_ranges
 from meanvc_core.nn.decoder import Conditioning, DecoderState, Schedule
 from meanvc_core.nn.dit import Modulation
 from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody
 from meanvc_core.nn.model import LAG_SAMPLES, SCHEDULES, SynthesisState, VoiceConverter
 from meanvc_core.nn.timbre import TIMBRE_WIDTH
+from meanvc_core.nn.tracing import BATCH, Tensors, trace
 from meanvc_core.nn.vocoder import VocoderState
 from meanvc_core.runtime import bundle
 from meanvc_core.runtime.rings import VOICE
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES, Samples
 
-Tensors = dict[str, Tensor]
-BATCH, TOKENS = 3, 14  # of the traced example; the graphs take any
+TOKENS = 14  # of the traced examples; the graphs take any
 
 
 def export_bundle(
@@ -40,7 +34,13 @@ def export_bundle(
     with torch.no_grad():
         (folder / bundle.RANGES).write_bytes(save(input_ranges(model, speech)))
         for graph, stage, example, chunk in _stages(model):
-            ir.save(_trace(model, stage, example, chunk), folder / f"{graph}.onnx")
+            lengths = {
+                key: chunk * tensor.shape[1] // TOKENS
+                for key, tensor in example.items()
+                if tensor.dim() > 1 and tensor.shape[1] % TOKENS == 0
+            }
+            traced = trace(model, partial(stage, model), example, lengths, chunk)
+            ir.save(traced, folder / f"{graph}.onnx")
     profiles = tuple(
         bundle.Profile(
             name=profile,
@@ -50,7 +50,7 @@ def export_bundle(
         for profile, schedule in SCHEDULES.items()
     )
     manifest = bundle.Manifest(name=name, profiles=profiles)
-    (folder / bundle.MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n")
+    manifest.write(folder)
 
 
 Stage = Callable[[VoiceConverter, Tensors], Tensors]
@@ -116,64 +116,3 @@ def _synthesis(schedule: Schedule) -> Stage:
         return {"wave": wave, "next_phase": state.vocoder.phase}
 
     return stage
-
-
-class _Traced(nn.Module):
-    def __init__(self, model: VoiceConverter, stage: Stage) -> None:
-        super().__init__()
-        self.model, self.stage = model, stage
-
-    def forward(self, inputs: Tensors) -> Tensors:
-        return self.stage(self.model, inputs)
-
-
-def _trace(model: VoiceConverter, stage: Stage, example: Tensors, chunk: int) -> ir.Model:
-    batch, chunks = Dim("batch"), Dim("chunks")
-    shapes: dict[str, dict[int, Dim]] = {key: {0: batch} for key in example}
-    for key, tensor in example.items():
-        if tensor.dim() > 1 and tensor.shape[1] % TOKENS == 0:
-            per_chunk = chunk * tensor.shape[1] // TOKENS
-            shapes[key][1] = chunks if per_chunk == 1 else per_chunk * chunks
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # the exporter's own deprecations
-        program = torch.onnx.export(
-            _Traced(model, stage).eval(),
-            kwargs={"inputs": example},
-            input_names=list(example),
-            output_names=list(stage(model, example)),
-            dynamic_shapes={"inputs": shapes},
-            opset_version=23,
-            optimize=False,
-            verbose=False,
-        )
-    assert program is not None
-    _unbind_weights(program.model.graph, model)
-    _note_row_rates(program.model.graph, chunk)
-    onnxscript.optimizer.optimize(program.model)
-    ClearMetadataAndDocStringPass()(program.model)  # it holds source paths
-    return program.model
-
-
-def _unbind_weights(graph: ir.Graph, model: VoiceConverter) -> None:
-    """Turn weights and bases into named inputs, so that a bundle holds each weight once."""
-    names = {f"model.{key}": key for key in model.state_dict()}
-    for key, module in model.named_modules():
-        if isinstance(module, Basis):
-            names[f"model.{key}.matrix"] = f"basis.{module.name}"
-    for key in sorted(names.keys() & graph.initializers.keys()):
-        value = graph.initializers.pop(key)
-        value.name, value.const_value = names[key], None
-        if value.uses():
-            graph.inputs.append(value)
-
-
-def _note_row_rates(graph: ir.Graph, chunk: int) -> None:
-    """Tell each Windows node whether its rows are frames or tokens."""
-    for node in graph:
-        if node.op_type == "Windows":
-            assert node.inputs[0] is not None
-            shape = node.inputs[0].shape
-            assert shape is not None
-            rows = shape.evaluate(dict.fromkeys(shape.free_symbols(), 1))[1]  # in one chunk
-            assert isinstance(rows, int)
-            node.attributes.add(ir.AttrInt64("rows_per_token", rows // chunk))

@@ -1,18 +1,25 @@
 """A model bundle: a folder with a manifest, weights, and graphs that hold no weights."""
 
 import hashlib
+import math
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from platformdirs import user_data_path
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from meanvc_core.errors import BadRequestError, BundleError
-from meanvc_core.units import SAMPLE_RATE
+from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES
 
 DEFAULT_BUNDLE = Path(__file__).parents[1] / "bundles" / "default"
 MANIFEST, WEIGHTS, RANGES = "manifest.json", "weights.safetensors", "ranges.safetensors"
+# A mean-flow bundle may have a link to its speaker encoder, and what that made of each preset.
+SPEAKER_ENCODER, PRESET_EMBEDDINGS = "speaker_encoder.pth", "presets.safetensors"
+DEFAULT_NAME = "meanvc-base"
+BULK_STEP_SAMPLES = 96 * TOKEN_SAMPLES  # when nobody waits for a step: longer gains little
 
 
 class Profile(BaseModel):
@@ -32,17 +39,47 @@ class Profile(BaseModel):
     def delay_ms(self) -> float:
         return 1000 * (self.chunk_samples + self.lag_samples) / SAMPLE_RATE
 
+    @property
+    def bulk_samples(self) -> int:
+        return self.whole_chunks(BULK_STEP_SAMPLES)
+
+    def whole_chunks(self, samples: int) -> int:
+        """As many as fit in `samples`, and at least one."""
+        return max(samples - samples % self.chunk_samples, self.chunk_samples)
+
+
+class Flow(BaseModel):
+    """The shape of a MeanVC (generation 1) or MeanVC 2 model. Frames are 10 ms."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    generation: Literal[1, 2]
+    encoder_frames: PositiveInt
+    encoder_layers: PositiveInt
+    chunk_frames: PositiveInt
+    future_frames: int
+    steps: PositiveInt = 2
+
+    @property
+    def waiting_frames(self) -> int:
+        """The most that the decoder is left behind the encoder, whose chunks it need not share."""
+        common = math.gcd(self.encoder_frames, self.chunk_frames)
+        return math.ceil(self.future_frames / common) * common + self.chunk_frames - common
+
 
 class Manifest(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format_version: Literal[1] = 1
-    name: str
+    name: str = Field(min_length=1)
     profiles: tuple[Profile, ...]  # the first is the default
+    flow: Flow | None = None  # without it, the model has the default architecture
+    weights: Literal["published", "custom", "stand-in"] | None = None  # of a mean-flow model
 
     @property
     def graphs(self) -> list[str]:
-        return ["analysis", "traits", "voice", *(synthesis_graph(p.name) for p in self.profiles)]
+        shared = ["analysis", "decoder" if self.flow else "traits", "voice"]
+        return [*shared, *(synthesis_graph(profile.name) for profile in self.profiles)]
 
     def profile(self, name: str | None = None) -> Profile:
         for profile in self.profiles:
@@ -51,9 +88,26 @@ class Manifest(BaseModel):
         known = ", ".join(profile.name for profile in self.profiles)
         raise BadRequestError(f"There is no profile {name!r}. Choose one of: {known}.")
 
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n")
+
+    def check_pitch(self, semitones: float | None) -> None:
+        if semitones and self.flow:
+            raise BadRequestError(f"The model {self.name!r} cannot shift pitch. Leave it at 0.")
+
 
 def synthesis_graph(profile: str) -> str:
     return f"synthesis.{profile}"
+
+
+def models_folder() -> Path:
+    """Where pulled and imported bundles go."""
+    return Path(os.environ.get("MEANVC_MODELS_DIR") or user_data_path("meanvc") / "models")
+
+
+def installed_models() -> list[str]:
+    manifests = sorted(models_folder().glob(f"*/{MANIFEST}"))
+    return [DEFAULT_NAME, *(path.parent.name for path in manifests)]
 
 
 @dataclass(frozen=True)
@@ -69,6 +123,24 @@ class Bundle:
         except (OSError, ValidationError) as error:
             raise BundleError(f"{folder} is not a model bundle of this release: {error}") from error
         return bundle
+
+    @classmethod
+    def find(cls, model: str) -> Self:
+        """By its folder, or by the name of one in `models_folder`."""
+        named = DEFAULT_BUNDLE if model == DEFAULT_NAME else models_folder() / model
+        for folder in (Path(model), named):
+            if (folder / MANIFEST).exists():
+                return cls.open(folder)
+        known = ", ".join(installed_models())
+        raise BundleError(
+            f"{model} is neither a bundle's folder nor an installed model ({known}). "
+            "See `meanvc models pull --help`."
+        )
+
+    @property
+    def speaker_encoder(self) -> Path | None:
+        path = self.folder / SPEAKER_ENCODER
+        return path.resolve() if path.exists() else None
 
     def graph_path(self, name: str) -> Path:
         return self.folder / f"{name}.onnx"

@@ -5,12 +5,33 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from meanvc_core.errors import UnfitVoiceError
+from meanvc_core.runtime.bundle import Manifest
 from meanvc_core.runtime.graph import Graph
 from meanvc_core.runtime.reference import TOKENS_PER_SECOND, find_speech, require_voice, widened
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import TOKEN_SAMPLES, Samples
 
 STEP_TOKENS = 32
+
+
+class Reference(NamedTuple):
+    """What a voice is learnt from. Each model takes the parts that it needs."""
+
+    samples: Samples | None  # from `join_references`
+    embedding: Samples | None = None
+
+    def require_enough_for(self, manifest: Manifest) -> None:
+        if self.samples is None and not (manifest.flow and manifest.flow.generation == 2):
+            raise UnfitVoiceError(
+                f"The model {manifest.name!r} needs a recording of the voice, and this one has "
+                "only an embedding. Enrol it with both."
+            )
+        if self.embedding is None and manifest.flow:
+            raise UnfitVoiceError(
+                f"The model {manifest.name!r} has no speaker encoder, so a voice needs an "
+                "embedding. Enrol one with it, or import the model with --speaker-encoder."
+            )
 
 
 class Enrolment(NamedTuple):

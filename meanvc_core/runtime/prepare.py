@@ -32,6 +32,10 @@ class Model:
         return self.bundle.manifest
 
     @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
     def folder(self) -> Path:
         """Named after all that goes into the graphs, so that a stale one is never found."""
         core = Path(__file__).parents[1]

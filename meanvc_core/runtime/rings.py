@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 PAST, VOICE = "past.", "voice."  # prefixes of the graph inputs that are tables
+CARRIED = "carried."  # of state that is read before it is made, and so is passed whole
 
 Indices: TypeAlias = NDArray[np.int64]
 

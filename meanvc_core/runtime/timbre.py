@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 class Timbre:
     """The speaker embedding, the timbre tokens' keys and values, and what follows from them."""
 
-    log_pitch: float
+    log_pitch: float  # 0 for a model that has no use for it
     tensors: dict[str, Samples] = field(repr=False)
 
     def to_bytes(self) -> bytes:

@@ -25,7 +25,7 @@ def compile_blocks(networks: Iterable[nn.Module]) -> None:
 def captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     """`step` as a CUDA graph. It is run a few times first, and its result is overwritten."""
     torch.cuda.synchronize()
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         for _ in range(REHEARSALS):
             step()

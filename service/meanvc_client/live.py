@@ -3,13 +3,14 @@
 import asyncio
 import json
 import logging
+import math
 import random
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlencode
 
 from websockets import WebSocketException
@@ -22,7 +23,8 @@ from meanvc_client.rest import DEFAULT_URL, authorisation
 log = logging.getLogger(__name__)
 
 SAMPLE_BYTES = 2
-USUAL_DELAY_MS = {"fast": 80, "relaxed": 140}  # the server's, and 36 ms for compute and the network
+USUAL_DELAY_MS = {"fast": 80, "relaxed": 140}  # the default model's, until the server says its own
+ALLOWANCE_MS = 36  # for compute and the network
 WARM_UP_MS = 300  # both streams of a handover hear this much, so that the new one is in its stride
 BLOCK_MS, SLACK_MS, MAX_UNSENT_MESSAGES = 20, 200, 200
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, KEEPALIVE_SECONDS, TIMEOUT_SECONDS = 0.1, 2, 0.5, 3
@@ -56,12 +58,14 @@ class LiveStream:
         api_key: str | None = None,
         *,
         sample_rate: int = 16000,
+        model: str | None = None,
         profile: str = "fast",
         pitch: float = 0,
         delay_ms: int | None = None,
     ) -> None:
         self.error: ServiceError | None = None  # why it is silent until the next `update`
         self.delay_ms = delay_ms or USUAL_DELAY_MS.get(profile, USUAL_DELAY_MS["relaxed"])
+        self._follows_server = delay_ms is None
         self._url = f"ws{url.removeprefix('http').rstrip('/')}/v1/stream"
         self._headers, self._rate = authorisation(api_key), sample_rate
         self._query: dict[str, str | float] = {
@@ -69,6 +73,7 @@ class LiveStream:
             "pitch": pitch,
             "profile": profile,
             "sample_rate": sample_rate,
+            **({"model": model} if model else {}),
         }
         self._playout = Playout(*map(self._bytes, (self.delay_ms, BLOCK_MS, SLACK_MS)))
         self._legs: list[_Leg] = []
@@ -170,12 +175,13 @@ class LiveStream:
         async with AsyncExitStack() as stack:
             try:
                 socket = await stack.enter_async_context(self._connect(query))
-                _check(await asyncio.wait_for(socket.recv(), TIMEOUT_SECONDS))
+                ready = _check(await asyncio.wait_for(socket.recv(), TIMEOUT_SECONDS))
             except (OSError, WebSocketException, ServiceError) as error:
                 self._note(error)
                 return None
             stack.pop_all()
         self.error = None
+        self._allow_for(ready["delay_ms"])
         heard_from = self._pushed + (self._bytes(WARM_UP_MS) if self._legs else 0)
         for old in self._legs:
             old.heard_until = min(old.heard_until, heard_from)
@@ -183,6 +189,12 @@ class LiveStream:
         if query != self._query:
             self._send_update({name: self._query[name] for name in ("voice", "pitch")})
         return leg
+
+    def _allow_for(self, server_delay_ms: float) -> None:
+        needed = BLOCK_MS * math.ceil((server_delay_ms + ALLOWANCE_MS) / BLOCK_MS)
+        if self._follows_server and needed > self.delay_ms:
+            self._playout.postpone(self._bytes(needed) - self._bytes(self.delay_ms))
+            self.delay_ms = needed
 
     def _connect(self, query: dict[str, str | float]) -> connect:
         return connect(
@@ -204,7 +216,7 @@ class LiveStream:
                     self._playout.write(place + start, message[start:end])
                     place += len(message)
                     self._note_lateness()
-                elif _check(message) == "draining":
+                elif _check(message)["type"] == "draining":
                     leg.replace.set()
         except (WebSocketException, ServiceError) as error:
             self._note(error)
@@ -240,9 +252,9 @@ async def _send_all(leg: _Leg) -> None:
             await leg.socket.send(message)
 
 
-def _check(text: str | bytes) -> str:
-    """A control message's type, unless it is an error."""
-    message = json.loads(text)
+def _check(text: str | bytes) -> dict[str, Any]:
+    """A control message, unless it is an error."""
+    message: dict[str, Any] = json.loads(text)
     if message["type"] == "error":
         raise ServiceError(message["code"], message["message"])
-    return str(message["type"])
+    return message

@@ -20,10 +20,13 @@ class Playout:
             # A block is read before its own audio can be back, so a longer one needs more delay.
             longer = max(size - self._block, 0)
             self._block += longer
-            self._held[:0] = bytes(longer)
-            self._next -= longer
-            self._due += size - longer
+            self._postpone(longer)
+            self._due += size
             self._take(self._due - self._next - self._block - self._slack)
+
+    def postpone(self, size: int) -> None:
+        with self._lock:
+            self._postpone(size)
 
     def write(self, place: int, audio: bytes) -> None:
         with self._lock:
@@ -38,6 +41,11 @@ class Playout:
         """A reader that is ahead of the input gets silence, and loses nothing."""
         with self._lock:
             return self._take(min(size, self._due - self._next)).ljust(size, b"\0")
+
+    def _postpone(self, size: int) -> None:
+        self._held[:0] = bytes(size)
+        self._next -= size
+        self._due -= size
 
     def _take(self, size: int) -> bytes:
         size = max(size, 0)

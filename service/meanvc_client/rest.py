@@ -43,8 +43,11 @@ class _Calls:
     def __init__(self, http: httpx.Client | httpx.AsyncClient, retries: int) -> None:
         self._http, self._retries = http, retries
 
-    def enrol(self, name: str, recordings: tuple[Audio, ...], consent: bool) -> Steps[Voice]:
+    def enrol(
+        self, name: str, recordings: tuple[Audio, ...], consent: bool, embedding: Audio | None
+    ) -> Steps[Voice]:
         files = [("files", _upload(recording)) for recording in recordings]
+        files += [("embedding", _upload(embedding))] if embedding else []
         form = {"name": name, "consent": consent}
         reply = yield from self._send("POST", "/v1/voices", data=form, files=files)
         return Voice.model_validate_json(reply.content)
@@ -107,9 +110,14 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def enrol(self, name: str, *recordings: Audio, consent: bool) -> Voice:
-        """`consent` confirms that the speaker agrees to this use of their voice."""
-        return self._run(self._calls.enrol(name, recordings, consent))
+    def enrol(
+        self, name: str, *recordings: Audio, consent: bool, embedding: Audio | None = None
+    ) -> Voice:
+        """`consent` confirms that the speaker agrees to this use of their voice.
+
+        `embedding` is a .npy file, for published models on a host with no speaker encoder.
+        """
+        return self._run(self._calls.enrol(name, recordings, consent, embedding))
 
     def voices(self) -> list[Voice]:
         return self._run(self._calls.voices())
@@ -118,7 +126,7 @@ class Client:
         self._run(self._calls.delete(voice_id))
 
     def convert(self, audio: Audio, voice: str, **options: str | float) -> bytes:
-        """The converted file. Options are profile, pitch, seed, format and sample_rate."""
+        """The converted file. Options are model, profile, pitch, seed, format and sample_rate."""
         return self._run(self._calls.convert(audio, voice, options))
 
     def token(self) -> str:
@@ -159,8 +167,10 @@ class AsyncClient:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def enrol(self, name: str, *recordings: Audio, consent: bool) -> Voice:
-        return await self._run(self._calls.enrol(name, recordings, consent))
+    async def enrol(
+        self, name: str, *recordings: Audio, consent: bool, embedding: Audio | None = None
+    ) -> Voice:
+        return await self._run(self._calls.enrol(name, recordings, consent, embedding))
 
     async def voices(self) -> list[Voice]:
         return await self._run(self._calls.voices())

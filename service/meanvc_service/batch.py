@@ -13,11 +13,10 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from meanvc_core.audio.reading import find_audio, open_recording
-from meanvc_core.audio.references import read_references
 from meanvc_core.audio.writing import FORMATS, FileFormat, write_like
 from meanvc_core.errors import BadRequestError, MeanVCError
 from meanvc_core.offline import OfflineConverter
-from meanvc_core.presets import presets
+from meanvc_core.references import reference_for
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.units import SAMPLE_RATE, Samples
 from meanvc_service.messages import Conversion
@@ -72,7 +71,9 @@ def _identity(path: Path) -> tuple[int, int]:
 
 def convert_all(tasks: list[Task], model: Model, conversion: Conversion) -> bool:
     """A file that fails is reported and the others go on. True if none did."""
-    reference, cores = _reference(conversion.voice), max(math.floor(usable_cores()), 1)
+    model.manifest.check_pitch(conversion.pitch)
+    reference = reference_for(conversion.voice, model.bundle)
+    cores = max(math.floor(usable_cores()), 1)
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with (
         ThreadPoolExecutor(cores) as files,
@@ -100,16 +101,6 @@ def convert_all(tasks: list[Task], model: Model, conversion: Conversion) -> bool
         where = tasks[0].output if len(tasks) == 1 else f"{written} of {len(tasks)} files"
         console.print(f"Wrote {where}")
     return written == len(tasks)
-
-
-def _reference(voice: str) -> Samples:
-    if preset := presets().get(voice):
-        return preset.reference()
-    if not Path(voice).is_file():
-        known = ", ".join(presets())
-        raise BadRequestError(f"{voice!r} is neither a file nor a preset. Presets: {known}.")
-    with Path(voice).open("rb") as file:
-        return read_references([(file, voice)])[0]
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from typing import Any
 
 from meanvc_core.errors import TooLargeError
 from meanvc_service import messages
+from meanvc_service.service import Service
 from meanvc_service.stream import Stream
-from meanvc_service.voices.library import VoiceLibrary
 
 MAX_CONTROL_CHARACTERS = 4096
 
@@ -18,10 +18,14 @@ def parse(text: str) -> messages.Control:
     return messages.CONTROL.validate_json(text)
 
 
-async def obey(message: messages.Control, stream: Stream, voices: VoiceLibrary) -> None:
+async def obey(message: messages.Control, stream: Stream, service: Service) -> None:
     match message:
         case messages.Update(voice=voice, pitch=pitch):
-            stream.retune(None if voice is None else await voices.timbre(voice), pitch)
+            model = service.catalogue.choose(stream.model)
+            model.manifest.check_pitch(pitch)
+            stream.retune(
+                None if voice is None else await service.voices.timbre(voice, model), pitch
+            )
         case messages.Flush():
             await stream.flush(message.id)
         case messages.Finish():

@@ -37,6 +37,7 @@ class Conversion(Message):
     """What streams and files alike choose."""
 
     voice: str = Field(description="A preset's name, or the id of an enrolled voice.")
+    model: str | None = Field(None, description="See GET /v1/models.")
     profile: str | None = Field(None, description="See GET /v1/models.")
     pitch: Semitones = 0
     seed: int | None = Field(None, ge=0, lt=2**63, description="Makes the output repeatable.")
@@ -75,6 +76,7 @@ class Ready(Message):
     type: Literal["ready"] = "ready"
     stream_id: str
     voice: str
+    model: str
     profile: str
     sample_rate: int
     encoding: str

@@ -67,6 +67,7 @@ class Kind(NamedTuple):
 KINDS: dict[type[MeanVCError], Kind] = {
     errors.BadAudioError: Kind("bad_audio", 422, 1003),
     errors.BadReferenceError: Kind("bad_reference", 422, 1008),
+    errors.UnfitVoiceError: Kind("unfit_voice", 422, 1008),
     errors.BadRequestError: Kind("bad_request", 422, 1008),
     errors.TooLargeError: Kind("too_large", 413, 1009),
     UnauthorisedError: Kind("unauthorised", 401, 1008),

@@ -12,15 +12,15 @@ from typing import Any
 import uvicorn
 import uvloop
 
-from meanvc_core.runtime.bundle import Bundle
-from meanvc_core.runtime.prepare import Model
 from meanvc_service.app import create_app
+from meanvc_service.catalogue import Catalogue
 from meanvc_service.problems import UnavailableError
 from meanvc_service.routes.websocket import MAX_MESSAGE_BYTES
 from meanvc_service.service import Service, run_service
 from meanvc_service.settings import Settings
 from meanvc_service.webrtc.exchange import Exchange
-from meanvc_service.workers.costs import engine_costs
+from meanvc_service.workers.capacity import Capacity
+from meanvc_service.workers.costs import measured_capacity
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,16 @@ def serve(settings: Settings) -> None:
     logging.getLogger("aioice").setLevel(logging.WARNING)  # it logs every check, with addresses
     with _bind(settings.host, settings.port) as listener:
         _drop_stuck_peers(listener, settings.idle_seconds)
-        model = Model(Bundle.open(settings.model), cache=settings.cache_dir)
-        uvloop.run(_serve(settings, model, engine_costs(model), listener))
+        catalogue = Catalogue.open(settings.model, settings.cache_dir)
+        capacity = measured_capacity(catalogue, settings.workers, settings.max_streams)
+        uvloop.run(_serve(settings, catalogue, capacity, listener))
 
 
 async def _serve(
-    settings: Settings, model: Model, costs: dict[str, float], listener: socket.socket
+    settings: Settings, catalogue: Catalogue, capacity: Capacity, listener: socket.socket
 ) -> None:
     async with (
-        run_service(settings, model, costs) as service,
+        run_service(settings, catalogue, capacity) as service,
         aclosing(Exchange(service)) as exchange,
     ):
         await _Server(service, exchange).serve([listener])

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
-from meanvc_core.runtime.prepare import Model
+from meanvc_service.catalogue import Catalogue
 from meanvc_service.messages import Conversion, Draining
 from meanvc_service.metrics import Metrics
 from meanvc_service.problems import DrainingError
@@ -15,14 +15,14 @@ from meanvc_service.voices.library import VoiceLibrary
 from meanvc_service.voices.sqlite import SqliteStore
 from meanvc_service.voices.store import VoiceStore
 from meanvc_service.workers import wire
-from meanvc_service.workers.capacity import Capacity, Transport, default_workers, usable_cores
+from meanvc_service.workers.capacity import Capacity, Transport
 from meanvc_service.workers.pool import Pool
 
 
 @dataclass
 class Service:
     settings: Settings
-    model: Model
+    catalogue: Catalogue
     metrics: Metrics
     pool: Pool
     voices: VoiceLibrary
@@ -33,15 +33,17 @@ class Service:
     stopping: bool = False  # the time for draining is up
 
     async def set_up(self, conversion: Conversion) -> wire.Setup:
-        profile = self.model.manifest.profile(conversion.profile)
-        timbre = await self.voices.timbre(conversion.voice)
-        return wire.Setup(timbre, profile, conversion.pitch, conversion.seed)
+        model = self.catalogue.choose(conversion.model)
+        profile = model.manifest.profile(conversion.profile)
+        model.manifest.check_pitch(conversion.pitch)
+        timbre = await self.voices.timbre(conversion.voice, model)
+        return wire.Setup(model.name, timbre, profile, conversion.pitch, conversion.seed)
 
     @contextmanager
     def open_stream(self, setup: wire.Setup, rate: int, transport: Transport) -> Iterator[Stream]:
         self.refuse_if_draining()
         max_delay_seconds = self.settings.max_delay_ms / 1000
-        with self.pool.admit(setup.profile, rate, transport) as worker:
+        with self.pool.admit(setup.kind, rate, transport) as worker:
             key = next(self.pool.keys)
             stream = Stream(worker, key, setup, rate, max_delay_seconds, self.metrics)
             self.streams.add(stream)
@@ -64,17 +66,16 @@ class Service:
 
 @asynccontextmanager
 async def run_service(
-    settings: Settings, model: Model, engine_costs: dict[str, float]
+    settings: Settings, catalogue: Catalogue, capacity: Capacity
 ) -> AsyncIterator[Service]:
     """Enters when the store is open and the workers and presets are warm."""
-    cores, metrics = usable_cores(), Metrics()
-    workers = settings.workers or default_workers(cores)
-    pool = Pool(model, Capacity(engine_costs, cores, workers, settings.max_streams), metrics)
+    metrics, workers = Metrics(), capacity.workers
+    pool = Pool(catalogue, capacity, metrics)
     async with aclosing(await _open_store(settings)) as store, pool.running():
-        voices = VoiceLibrary(store, pool, model.bundle.fingerprint, metrics)
+        voices = VoiceLibrary(store, pool, catalogue, metrics)
         await voices.load_presets()
         uploads = Turnstile(2 * workers, metrics), Turnstile(workers + 1, metrics)
-        yield Service(settings, model, metrics, pool, voices, *uploads)
+        yield Service(settings, catalogue, metrics, pool, voices, *uploads)
 
 
 async def _open_store(settings: Settings) -> VoiceStore:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from meanvc_core.runtime.bundle import DEFAULT_BUNDLE
+from meanvc_core.runtime.bundle import DEFAULT_NAME
 from meanvc_core.runtime.prepare import default_cache
 
 
@@ -39,7 +39,12 @@ class Settings(BaseSettings):
     )
     workers: int | None = Field(None, ge=1, description="Worker processes.")
     max_streams: int | None = Field(None, ge=1, description="Capacity, in default streams.")
-    model: Path = Field(DEFAULT_BUNDLE, description="Folder of the model bundle.")
+    model: Annotated[list[str], NoDecode] = Field(
+        [DEFAULT_NAME],
+        min_length=1,
+        description="Installed models or bundle folders, with commas between. The first is the "
+        "default.",
+    )
     data_dir: Path = Field(user_data_path("meanvc"), description="Folder of the SQLite store.")
     cache_dir: Path = Field(default_factory=default_cache, description="Folder of prepared graphs.")
     redis_url: RedisDsn | None = Field(None, description="Keep voices in this Redis.")
@@ -69,6 +74,13 @@ class Settings(BaseSettings):
     @classmethod
     def _split(cls, listed: object) -> object:
         return listed.replace(",", " ").split() if isinstance(listed, str) else listed
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _split_models(cls, listed: str | list[str]) -> list[str]:
+        """Only at commas, since folders may have spaces in their names."""
+        joined = listed if isinstance(listed, str) else ",".join(listed)
+        return [name.strip() for name in joined.split(",") if name.strip()]
 
     @model_validator(mode="after")
     def _need_real_ports(self) -> Self:

@@ -55,7 +55,7 @@ class Stream:
         max_delay_seconds: float,
         metrics: Metrics,
     ) -> None:
-        self.profile, self.statistics = setup.profile, Done()
+        self.model, self.profile, self.statistics = setup.model, setup.profile, Done()
         self.lag_samples = delay_samples(setup.profile, rate) - setup.profile.chunk_samples
         self._worker, self._key, self._setup, self._metrics = worker, key, setup, metrics
         self._rate, self._retuned = rate, False
@@ -74,6 +74,7 @@ class Stream:
         return Ready(
             stream_id=uuid.uuid4().hex,
             voice=voice,
+            model=self.model,
             profile=self.profile.name,
             sample_rate=self._rate,
             encoding=encoding,

@@ -79,7 +79,7 @@ def test_output_depends_on_input_up_to_the_declared_delay_and_no_later(
 def test_hour_three_sounds_like_minute_one(engine, timbres, speech, profile):
     def converted_at(tokens):
         slot = engine.open(timbres["flint"], profile, seed=0)
-        engine._positions[slot.index] = tokens
+        engine._pipeline._positions[slot.index] = tokens
         made = engine.step([slot], speech[None, :64000])[0]
         engine.close(slot)
         return made

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from meanvc_core.presets import presets
+from meanvc_core.runtime.enrolment import Reference
 from meanvc_service.pacing import Pacer
 from meanvc_service.workers import scheduler, wire
-from meanvc_service.workers.capacity import Capacity, default_workers, usable_cores
+from meanvc_service.workers.capacity import Capacity, Kind, default_workers, usable_cores
 
 CHUNK = np.zeros(320, np.float32).tobytes()
 
@@ -14,7 +15,9 @@ CHUNK = np.zeros(320, np.float32).tobytes()
 class Rig:
     def __init__(self, engine, setup):
         self.now, self.replies, self._setup, self.keys = 100.0, [], setup, set()
-        self.scheduler = scheduler.Scheduler(engine, self.replies.append, lambda: self.now)
+        self.scheduler = scheduler.Scheduler(
+            {"base": engine}, {}, self.replies.append, lambda: self.now
+        )
 
     def send(self, key, chunks=1, live=True):
         if key not in self.keys:
@@ -34,7 +37,7 @@ class Rig:
 @pytest.fixture
 def rig(engine, timbres, fast):
     free = len(engine._free)
-    yield (rig := Rig(engine, wire.Setup(timbres["lark"], fast, 0, 0)))
+    yield (rig := Rig(engine, wire.Setup("base", timbres["lark"], fast, 0, 0)))
     for key in rig.keys:
         rig.scheduler.accept(wire.Close(key))
     assert len(engine._free) == free
@@ -83,7 +86,7 @@ def test_late_live_audio_is_skipped_and_background_audio_is_not(rig):
 def test_live_steps_run_between_an_enrolments_and_closing_it_frees_its_slot(rig):
     rig.step()
     rig.keys.add(5)
-    rig.scheduler.accept(wire.Enrol(5, presets()["lark"].reference().tobytes(), True))
+    rig.scheduler.accept(wire.Enrol(5, "base", Reference(presets()["lark"].reference()), True))
     assert (rig.step(), rig.wait) == ({}, 0)
     rig.send(0)
     assert rig.step() == {0: 1}
@@ -115,11 +118,11 @@ def test_cores_follow_the_containers_quota(tmp_path, files, quota):
     assert usable_cores(tmp_path) == (quota or visible)
 
 
-def test_capacity_is_set_by_whatever_runs_out_first(model):
+def test_capacity_is_set_by_whatever_runs_out_first():
     def capacity(cores):
-        return Capacity({"fast": 0.01, "relaxed": 0.005}, cores, default_workers(cores))
+        return Capacity({fast: 0.01, relaxed: 0.005}, 0.01, cores, default_workers(cores))
 
-    fast, relaxed = model.manifest.profiles
+    fast, relaxed = Kind("base", "fast"), Kind("base", "relaxed")
     assert [capacity(cores).workers for cores in (0.5, 1, 2, 4.5)] == [1, 1, 1, 3]
     assert capacity(1).streams < capacity(2).streams == 75
     assert capacity(8).streams == capacity(64).streams < 7 * 75

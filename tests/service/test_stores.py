@@ -12,7 +12,7 @@ from meanvc_core.audio import pcm
 from meanvc_service.problems import UnavailableError
 from meanvc_service.voices.redis import RedisStore
 from meanvc_service.voices.sqlite import SqliteStore
-from meanvc_service.voices.store import Voice
+from meanvc_service.voices.store import Source, Voice
 from tests.support import saved
 
 pytestmark = pytest.mark.anyio
@@ -72,15 +72,15 @@ def voice(voice_id):
 
 
 async def test_what_is_added_is_there_after_reopening(backend, store):
-    await store.add(voice("a"), b"\0audio", "model", b"\xfftensors")
+    await store.add(voice("a"), Source(b"\0audio", b"\1"), {"model": b"\xfftensors"})
     async with aclosing(await backend.open()) as again:
         assert await again.get("a") == voice("a")
-        assert await again.audio("a") == b"\0audio"
+        assert await again.source("a") == (b"\0audio", b"\1")
         assert await again.cached("a", "model") == b"\xfftensors"
 
 
 async def test_the_cache_is_by_model(store):
-    await store.add(voice("a"), b"audio", "old", b"1")
+    await store.add(voice("a"), Source(None, b"embedding"), {"old": b"1"})
     assert await store.cached("a", "new") is None
     await store.cache("a", "new", b"2")
     await store.cache("a", "new", b"3")
@@ -88,24 +88,24 @@ async def test_the_cache_is_by_model(store):
 
 
 async def test_a_deleted_voice_is_wholly_gone_even_if_cached_late(store):
-    await store.add(voice("a"), b"audio", "model", b"1")
+    await store.add(voice("a"), Source(b"audio"), {"model": b"1"})
     assert [await store.delete("a"), await store.delete("a")] == [True, False]
     await store.cache("a", "model", b"2")
-    found = await store.get("a"), await store.audio("a"), await store.cached("a", "model")
+    found = await store.get("a"), await store.source("a"), await store.cached("a", "model")
     assert found == (None, None, None)
     assert await store.page("", 10) == []
 
 
 async def test_pages_are_in_order_of_id(store):
-    await asyncio.gather(*(store.add(voice(name), b"a", "m", b"t") for name in "dbeac"))
+    await asyncio.gather(*(store.add(voice(name), Source(b"a"), {}) for name in "dbeac"))
     assert await store.page("", 2) == [voice("a"), voice("b")]
     assert await store.page("b", 9) == [voice("c"), voice("d"), voice("e")]
     assert await store.page("", 0) == await store.page("e", 9) == []
 
 
 async def test_a_later_format_is_refused(backend, store):
-    backend.set_format(2)
-    with pytest.raises(UnavailableError, match="format 2"):
+    backend.set_format(3)
+    with pytest.raises(UnavailableError, match="format 3"):
         await backend.open()
 
 

@@ -1,28 +1,43 @@
 """The baseline: the same layers in eager fp32 PyTorch, one stream at a time."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
+from torch import Tensor
 
+from meanvc_core.bases import MEL_BANDS
+from meanvc_core.nn.meanflow.cascade import Cascade
+from meanvc_core.nn.meanflow.export import vocoder_future
 from meanvc_core.nn.model import SCHEDULES, AnalysisState, SynthesisState, VoiceConverter
+from meanvc_core.presets import presets
 from meanvc_core.runtime.bundle import WEIGHTS, Bundle, Profile
-from meanvc_service.bench.steps import chunks_of_speech
+from meanvc_core.units import EMBEDDING_WIDTH
+from meanvc_service.bench.steps import Step, chunks_of_speech
 
 
-class EagerStep:
+def eager_step(bundle: Bundle, profile: Profile) -> Step:
     """The networks alone: it is spared the pitch mapping, hum gate and limiter."""
+    torch.set_num_threads(1)
+    waves = map(torch.from_numpy, chunks_of_speech(profile, 1))
+    outputs = (_mean_flow if bundle.manifest.flow else _source_filter)(bundle, profile, waves)
+    return torch.inference_mode()(lambda: next(outputs))
 
-    @torch.inference_mode()
-    def __init__(self, bundle: Bundle, profile: Profile) -> None:
-        torch.set_num_threads(1)
-        self._model = model = VoiceConverter.load(bundle.folder / WEIGHTS)
-        self._schedule, self._chunks = SCHEDULES[profile.name], chunks_of_speech(profile, 1)
-        self._analysis, self._synthesis = AnalysisState(), SynthesisState()
-        heard, _ = model.analyse(torch.from_numpy(next(self._chunks)))
-        timbre = model.timbre.summarise(model.timbre(heard.fbank)[0], heard.content)
-        self._voice = model.decoder.condition(timbre)
 
-    @torch.inference_mode()
-    def __call__(self) -> None:
-        wave = torch.from_numpy(next(self._chunks))
-        heard, self._analysis = self._model.analyse(wave, self._analysis)
-        inputs = heard.content, heard.prosody, torch.randn_like(wave), self._voice
-        _, self._synthesis = self._model.synthesise(*inputs, self._schedule, self._synthesis)
+def _source_filter(bundle: Bundle, profile: Profile, waves: Iterator[Tensor]) -> Iterator[Tensor]:
+    model, schedule = VoiceConverter.load(bundle.folder / WEIGHTS), SCHEDULES[profile.name]
+    heard, _ = model.analyse(next(waves))
+    timbre = model.timbre.summarise(model.timbre(heard.fbank)[0], heard.content)
+    voice, analysis, synthesis = model.decoder.condition(timbre), AnalysisState(), SynthesisState()
+    for wave in waves:
+        heard, analysis = model.analyse(wave, analysis)
+        inputs = heard.content, heard.prosody, torch.randn_like(wave), voice
+        converted, synthesis = model.synthesise(*inputs, schedule, synthesis)
+        yield converted
+
+
+def _mean_flow(bundle: Bundle, profile: Profile, waves: Iterator[Tensor]) -> Iterator[Tensor]:
+    model = Cascade.load(bundle)
+    voice = model.voice_of(presets()["lark"].reference(), np.ones(EMBEDDING_WIDTH, np.float32))
+    chunks = ((wave, torch.randn(1, model.flow.encoder_frames, MEL_BANDS)) for wave in waves)
+    yield from model.stream(chunks, voice, vocoder_future(model.flow, profile))

@@ -1,6 +1,8 @@
 """The ceiling: a step's int8 matrix products, with nothing between them."""
 
+import math
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +24,8 @@ class BareProducts:
         folder = model.prepare()
         graph = ir.Graph([], [], nodes=[], opset_imports={"": 23})
         self._chunk_shapes: dict[str, tuple[int, int]] = {}
-        for name in ("analysis", synthesis_graph(profile.name)):
-            for node in ir.load(folder / f"{name}.onnx").graph:
-                if node.op_type == "MatMulIntegerToFloat":
-                    layer = node.inputs[1].name if node.inputs[1] else None
-                    rate = FRAMES_PER_TOKEN if str(layer).startswith(FRAME_RATE_NETWORK) else 1
-                    self._add(graph, node, rate * profile.chunk_samples // TOKEN_SAMPLES)
+        for product, rows in _products(model, profile):
+            self._add(graph, product, rows)
         with tempfile.TemporaryDirectory() as scratch:
             ir.save(ir.Model(graph, ir_version=10), path := Path(scratch, "products.onnx"))
             path.with_name(SATURATION_PROBE).symlink_to(folder / SATURATION_PROBE)
@@ -57,3 +55,24 @@ class BareProducts:
         graph.inputs.append(levels)
         graph.outputs.append(sums)
         self._chunk_shapes[str(levels.name)] = rows, len(matrix)
+
+
+def _products(model: Model, profile: Profile) -> Iterator[tuple[ir.Node, int]]:
+    """Each that one chunk of one stream goes through, and its rows."""
+    flow, runs = model.manifest.flow, {"analysis": 1.0, synthesis_graph(profile.name): 1.0}
+    if flow:
+        runs["decoder"] = flow.encoder_frames / flow.chunk_frames
+    for name, count in runs.items():
+        for node in ir.load(model.folder / f"{name}.onnx").graph:
+            if node.op_type != "MatMulIntegerToFloat":
+                continue
+            levels, weights, *_ = node.inputs
+            assert levels is not None
+            assert weights is not None
+            if flow:  # its graphs have fixed lengths
+                assert levels.shape is not None
+                rows = math.prod(size for size in levels.shape[:-1] if isinstance(size, int))
+            else:
+                rate = FRAMES_PER_TOKEN if str(weights.name).startswith(FRAME_RATE_NETWORK) else 1
+                rows = rate * profile.chunk_samples // TOKEN_SAMPLES
+            yield from [(node, round(rows * count / round(count)))] * round(count)

@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from rich.console import Console
 from rich.table import Table
 
-from meanvc_core.runtime.bundle import Profile
+from meanvc_core.runtime.bundle import Manifest, Profile
 from meanvc_core.runtime.engine import Engine
 from meanvc_core.runtime.prepare import Model
 from meanvc_service.bench.products import BareProducts
 from meanvc_service.bench.steps import Step, engine_step, time_steps
-from meanvc_service.workers.capacity import Capacity, default_workers, usable_cores
-from meanvc_service.workers.costs import measure_costs, processor
+from meanvc_service.catalogue import Catalogue
+from meanvc_service.workers.costs import measured_capacity, processor
 
 BATCHES = (1, 4, 16, 32, 64)
 
@@ -38,6 +38,7 @@ class Target(BaseModel):
 
 
 class Report(BaseModel):
+    model: str
     processor: str
     cores: float
     workers: int
@@ -54,21 +55,21 @@ def measure(model: Model, steps: int) -> Report:
             with engine_step(engine, profile, batch) as step:
                 times = time_steps([step, products.step(batch), *baselines], steps)
             rows.append(_row(profile, batch, *(1000 * median(taken) for taken in times)))
-    cores = usable_cores()
-    capacity = Capacity(measure_costs(model), cores, default_workers(cores))
-    streams = {profile.name: capacity.streams_of(profile) for profile in model.manifest.profiles}
+    capacity = measured_capacity(Catalogue.open([str(model.bundle.folder)], model.cache))
+    streams = {kind.profile: capacity.streams_of(kind) for kind in capacity.engine_costs}
     return Report(
+        model=model.name,
         processor=processor(),
-        cores=cores,
+        cores=capacity.cores,
         workers=capacity.workers,
         rows=rows,
-        targets=_targets(rows),
+        targets=_targets(rows, model.manifest),
         streams=streams,
     )
 
 
 def show(report: Report) -> None:
-    table = Table(title=f"One core of {report.processor}", box=None)
+    table = Table(title=f"{report.model} on one core of {report.processor}", box=None)
     headings = (
         "Batch",
         "Step ms",
@@ -96,7 +97,7 @@ def show(report: Report) -> None:
     console.print(f"\nGive this machine {advice} streams ({basis}).")
 
 
-def _targets(rows: list[Row]) -> list[Target]:
+def _targets(rows: list[Row], manifest: Manifest) -> list[Target]:
     """For the default profile, whose rows come first."""
     alone, batched = rows[0], rows[BATCHES.index(32)]
     ratios = [
@@ -104,6 +105,13 @@ def _targets(rows: list[Row]) -> list[Target]:
         ("Batch 32, times eager's streams", batched.times_eager, operator.ge, 30),
         ("Batch 1, times quicker than eager", alone.times_eager, operator.ge, 5),
     ]
+    if flow := manifest.flow:
+        has_targets = (flow.generation, flow.chunk_frames, flow.steps) == (2, 4, 2)
+        ratios = has_targets * [
+            ("Batch 32, times eager's streams", batched.times_eager, operator.ge, 12),
+            ("Batch 1, times quicker than eager", alone.times_eager, operator.ge, 4),
+            ("Delay in ms, before compute", manifest.profile().delay_ms, operator.le, 185),
+        ]
     return [
         Target(name=name, measured=ratio, target=target, met=meets(ratio, target))
         for name, ratio, meets, target in ratios
@@ -114,9 +122,9 @@ def _targets(rows: list[Row]) -> list[Target]:
 def _baselines(model: Model, profile: Profile) -> list[Step]:
     if not find_spec("torch"):
         return []
-    from meanvc_service.bench.eager import EagerStep
+    from meanvc_service.bench.eager import eager_step
 
-    return [EagerStep(model.bundle, profile)]
+    return [eager_step(model.bundle, profile)]
 
 
 def _row(

@@ -7,14 +7,14 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from meanvc_core.errors import BadRequestError
-from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, Bundle
+from meanvc_core.runtime.bundle import DEFAULT_NAME, Bundle
 from meanvc_core.runtime.pitch import MAX_SHIFT_SEMITONES
-from meanvc_service.cli.options import ModelFolder
+from meanvc_service.cli.options import ModelChoice
 
 
 def convert(
     source: Annotated[Path, Argument(exists=True, help="An audio file, or a folder of them.")],
-    voice: Annotated[str, Option(help="A preset's name, or a recording of the voice.")],
+    voice: Annotated[str, Option(help="A preset, a recording of the voice, or a .npy embedding.")],
     output: Annotated[
         Path, Option("--output", "-o", help="A file, whose ending sets the format, or a folder.")
     ],
@@ -24,7 +24,7 @@ def convert(
         Option(min=-MAX_SHIFT_SEMITONES, max=MAX_SHIFT_SEMITONES, help="Semitones up or down."),
     ] = 0,
     seed: Annotated[int | None, Option(min=0, help="Makes the output repeatable.")] = None,
-    model: ModelFolder = DEFAULT_BUNDLE,
+    model: ModelChoice = DEFAULT_NAME,
 ) -> None:
     """Convert a file or a folder. No server is needed."""
     from meanvc_core.runtime.prepare import Model
@@ -33,7 +33,7 @@ def convert(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     conversion = Conversion(voice=voice, profile=profile, pitch=pitch, seed=seed)
-    if not convert_all(plan(source, output, Path(voice)), Model(Bundle.open(model)), conversion):
+    if not convert_all(plan(source, output, Path(voice)), Model(Bundle.find(model)), conversion):
         raise Exit(1)
 
 

@@ -15,7 +15,10 @@ def serve(
     ] = None,
     port: Annotated[int | None, Option(show_default="8000")] = None,
     workers: Annotated[int | None, Option(show_default="cores less one")] = None,
-    model: Annotated[Path | None, Option(help="Folder of a model bundle.")] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(help="An installed model, or a bundle's folder. Repeat it to serve several."),
+    ] = None,
     data_dir: Annotated[Path | None, Option(help="Where voices are kept.")] = None,
     redis_url: Annotated[str | None, Option(help="Keep voices in this Redis instead.")] = None,
 ) -> None:

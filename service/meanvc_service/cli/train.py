@@ -2,14 +2,13 @@
 
 import json
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from meanvc_core.errors import BadRequestError
 from meanvc_core.units import SAMPLE_RATE
+from meanvc_service.cli.options import need_extra
 
 app = Typer(help="Prepare speech, and train the model on it.", no_args_is_help=True)
 
@@ -37,8 +36,7 @@ def refine(
     run: Annotated[Path, Argument(exists=True, dir_okay=False, help="The run, as a TOML file.")],
 ) -> None:
     """Train a model further, for likeness and clear words. Needs the torch extra."""
-    if not find_spec("torch"):
-        raise BadRequestError("Training needs PyTorch. Install meanvc with its [torch] extra.")
+    need_extra("torch", "Training")
     from rich.progress import Progress
 
     from meanvc_core.training.config import RefineConfig

@@ -47,6 +47,7 @@ export class VoiceChanger extends EventTarget {
    * @param {string} options.voice
    * @param {string} [options.url] The service. By default, the one that served this file.
    * @param {"websocket" | "webrtc"} [options.transport]
+   * @param {string} [options.model]
    * @param {string} [options.profile]
    * @param {number} [options.pitch] Semitones.
    * @param {() => Promise<string>} [options.token] Called for each connection.
@@ -97,12 +98,12 @@ export class VoiceChanger extends EventTarget {
     await this.#context.close();
   }
 
-  /** Change voice, pitch, profile or transport, with no break. After a failure, this tries again. */
+  /** Change voice, pitch, model, profile or transport, with no break. After a failure, this tries again. */
   update(changes) {
     const before = this.#options;
-    const { voice, pitch, profile, transport } = (this.#options = { ...before, ...changes });
-    for (const leg of this.#legs) leg.send({ type: "update", voice, pitch });
-    const moved = profile !== before.profile || transport !== before.transport;
+    const { voice, pitch } = (this.#options = { ...before, ...changes });
+    const moved = ["model", "profile", "transport"].some((name) => this.#options[name] !== before[name]);
+    if (!moved) for (const leg of this.#legs) leg.send({ type: "update", voice, pitch });
     if (this.state === "failed" || (moved && this.state !== "closed")) this.#reconnect(0);
   }
 
@@ -179,8 +180,8 @@ class Leg {
   async start(options, token) {
     const ready = new Promise((resolve) => (this.#becomeReady = resolve));
     const timer = setTimeout(() => this.close(), CONNECT_MS);
-    const { voice, profile, pitch } = options;
-    const given = Object.entries({ voice, profile, pitch }).filter(([, value]) => value != null);
+    const { voice, model, profile, pitch } = options;
+    const given = Object.entries({ voice, model, profile, pitch }).filter(([, value]) => value != null);
     this.open(options, new URLSearchParams(given), token).catch((error) => this.close(error));
     const error = await Promise.race([ready, this.ended]);
     clearTimeout(timer);

@@ -14,7 +14,7 @@ const EXPLANATIONS = {
 const STATES = { connecting: "Connecting…", live: "Live. Say something." };
 
 const scopes = [new Scope($("heard"), [96, 165, 250]), new Scope($("said"), [251, 176, 64])];
-let session, recorder, reference = [];
+let session, recorder, reference = [], models = [];
 
 function api(path, options = {}) {
   const key = $("key").value.trim();
@@ -63,8 +63,8 @@ async function openMicrophone(audio) {
 }
 
 function choices() {
-  const { voice, pitch, profile, transport } = Object.fromEntries(new FormData($("choices")));
-  return { voice, pitch: Number(pitch), profile, transport };
+  const { pitch = 0, ...chosen } = Object.fromEntries(new FormData($("choices")));
+  return { ...chosen, pitch: Number(pitch) };
 }
 
 // Voices
@@ -74,7 +74,7 @@ function voiceCard(voice) {
   card.querySelector("input").value = voice.voice_id;
   card.querySelector("strong").textContent = voice.name;
   card.querySelector("small").textContent =
-    voice.description || `Enrolled, ${Math.round(voice.reference.pitch_hz)} Hz`;
+    voice.description || (voice.reference ? `Enrolled, ${Math.round(voice.reference.pitch_hz)} Hz` : "Embedding");
   remove.hidden = voice.preset;
   remove.ariaLabel = `Delete ${voice.name}`;
   remove.onclick = handler($("voice-status"), async () => {
@@ -99,7 +99,14 @@ async function loadVoices(wanted) {
   applyChoices();
 }
 
+async function loadModels() {
+  ({ models } = await (await api("models")).json());
+  $("model").replaceChildren(...models.map(({ name }) => new Option(name)));
+  $("model-choice").hidden = models.length < 2;
+}
+
 function applyChoices() {
+  $("pitch").disabled = !models[$("model").selectedIndex]?.shifts_pitch;
   const { pitch } = choices();
   $("pitch-shown").value = `${pitch > 0 ? "+" : ""}${pitch}`;
   session?.changer.update(choices());
@@ -179,7 +186,7 @@ async function enrol() {
   const { speech_seconds, snr_db, clipped_percent } = voice.reference;
   const noise = snr_db < 20 ? "noisy, so a quieter room would help" : "little noise";
   const clipping = clipped_percent > 0.1 ? `${clipped_percent}% clipped, so try it quieter` : "no clipping";
-  reference = [];
+  reference = [], models = [];
   $("enrol").reset();
   await loadVoices(voice.voice_id);
   say($("enrol-status"), `Enrolled from ${speech_seconds} s of speech: ${noise} (${snr_db} dB), ${clipping}.`);
@@ -188,9 +195,9 @@ async function enrol() {
 // Files
 
 async function convert() {
-  const [audio] = $("source").files, { voice, pitch, profile } = choices();
+  const [audio] = $("source").files, { voice, pitch, model, profile } = choices();
   say($("convert-status"), "Converting…");
-  const started = performance.now(), body = formOf({ audio, voice, pitch, profile });
+  const started = performance.now(), body = formOf({ audio, voice, pitch, model, profile });
   const converted = await (await api("convert", { method: "POST", body })).blob();
   for (const [player, blob] of [[$("before"), audio], [$("after"), converted]]) {
     URL.revokeObjectURL(player.src);
@@ -201,7 +208,7 @@ async function convert() {
   say($("convert-status"), `Converted in ${((performance.now() - started) / 1000).toFixed(1)} s.`);
 }
 
-const refresh = handler($("voice-status"), () => loadVoices());
+const refresh = handler($("voice-status"), () => loadModels().then(() => loadVoices()));
 $("key-form").onsubmit = refresh;
 $("choices").oninput = applyChoices;
 $("live").onclick = handler($("live-status"), () => (session ? endLive() : goLive()));

@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from meanvc_core.runtime.prepare import Model
 from meanvc_service.problems import DrainingError, UnavailableError
 from meanvc_service.routes import Running
 
@@ -20,7 +21,11 @@ class ProfileSummary(BaseModel):
 
 class ModelSummary(BaseModel):
     name: str
+    default: bool
     fingerprint: str
+    weights: str | None = Field(description="If imported: published, custom or stand-in.")
+    steps: int
+    shifts_pitch: bool
     profiles: list[ProfileSummary]
 
 
@@ -30,7 +35,12 @@ class ModelList(BaseModel):
 
 @models_router.get("/models")
 async def list_models(service: Running) -> ModelList:
-    manifest, fingerprint = service.model.manifest, service.model.bundle.fingerprint
+    default = service.catalogue.choose(None)
+    return ModelList(models=[_summary(m, m is default) for m in service.catalogue.served.values()])
+
+
+def _summary(model: Model, default: bool) -> ModelSummary:
+    manifest = model.manifest
     profiles = [
         ProfileSummary(
             name=profile.name,
@@ -40,8 +50,15 @@ async def list_models(service: Running) -> ModelList:
         )
         for profile in manifest.profiles
     ]
-    summary = ModelSummary(name=manifest.name, fingerprint=fingerprint, profiles=profiles)
-    return ModelList(models=[summary])
+    return ModelSummary(
+        name=manifest.name,
+        default=default,
+        fingerprint=model.bundle.fingerprint,
+        weights=manifest.weights,
+        steps=manifest.flow.steps if manifest.flow else 1,
+        shifts_pitch=not manifest.flow,
+        profiles=profiles,
+    )
 
 
 @router.get("/healthz")

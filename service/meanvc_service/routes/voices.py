@@ -1,10 +1,11 @@
 """Enrolling, listing and deleting voices."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Form, Query, Response, UploadFile
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from meanvc_core.published.embedding import read_embedding
 from meanvc_service.routes import Running, name_of
 from meanvc_service.voices.store import Voice
 
@@ -16,7 +17,8 @@ class EnrolmentForm(BaseModel):
 
     name: str = Field(min_length=1, max_length=100)
     description: str = Field("", max_length=500)
-    files: list[UploadFile] = Field(max_length=25, description="One person, 3 to 120 s in all.")
+    files: list[UploadFile] = Field([], max_length=25, description="One person, 3 to 120 s in all.")
+    embedding: UploadFile | None = Field(None, description="A speaker embedding, as a .npy file.")
     consent: bool = Field(
         False, validate_default=True, description="The speaker agrees to this use of their voice."
     )
@@ -27,6 +29,12 @@ class EnrolmentForm(BaseModel):
         if not consent:
             raise ValueError("Send consent=true to confirm that the speaker agrees to this use")
         return consent
+
+    @model_validator(mode="after")
+    def _needs_a_voice(self) -> Self:
+        if not (self.files or self.embedding):
+            raise ValueError("Send the voice's recordings as `files`")
+        return self
 
 
 class VoicePage(BaseModel):
@@ -42,7 +50,9 @@ async def enrol_voice(
 ) -> Voice:
     async with service.enrolments.turn():
         files = [(upload.file, name_of(upload)) for upload in form.files]
-        voice = await service.voices.enrol(form.name, form.description, files)
+        given = form.embedding
+        embedding = read_embedding(given.file, name_of(given)) if given else None
+        voice = await service.voices.enrol(form.name, form.description, files, embedding)
     response.headers["Location"] = f"/v1/voices/{voice.voice_id}"
     return voice
 

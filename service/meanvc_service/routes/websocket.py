@@ -60,7 +60,7 @@ class _Call:
             if isinstance(message, bytes):
                 await self._stream.push(decode(message))
                 continue
-            await obey(message, self._stream, self._service.voices)
+            await obey(message, self._stream, self._service)
             if isinstance(message, messages.Finish):
                 break
         while (event := await self._websocket.receive())["type"] != "websocket.disconnect":

@@ -1,61 +1,79 @@
-"""Presets and enrolled voices as one collection, ready for the model that is served."""
+"""Presets and enrolled voices as one collection, ready for the models that are served."""
 
 import asyncio
-import io
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from meanvc_core.audio.reading import read_audio
 from meanvc_core.audio.references import read_references
-from meanvc_core.audio.writing import write_audio
+from meanvc_core.errors import UnfitVoiceError
 from meanvc_core.presets import presets
-from meanvc_core.runtime import timbre as timbre_format
+from meanvc_core.references import preset_reference
+from meanvc_core.runtime.enrolment import Reference
+from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.reference import ReferenceReport, snr_db
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import SAMPLE_RATE, Samples
+from meanvc_service.catalogue import Catalogue
 from meanvc_service.metrics import Metrics
 from meanvc_service.problems import ForbiddenError, UnknownVoiceError
 from meanvc_service.voices.store import Voice, VoiceStore
+from meanvc_service.voices.timbres import TimbreMaker, as_reference, as_source, cache_key
 from meanvc_service.workers.pool import Pool
 
 
 class VoiceLibrary:
-    def __init__(self, store: VoiceStore, pool: Pool, fingerprint: str, metrics: Metrics) -> None:
-        self._store, self._pool, self._metrics = store, pool, metrics
-        self._model_key = f"{fingerprint}.{timbre_format.FORMAT_VERSION}"
+    def __init__(
+        self, store: VoiceStore, pool: Pool, catalogue: Catalogue, metrics: Metrics
+    ) -> None:
+        self._store, self._pool, self._catalogue, self._metrics = store, pool, catalogue, metrics
+        self._maker = TimbreMaker(pool)
         self._presets = {
             name: Voice(voice_id=name, name=name, description=preset.description, preset=True)
             for name, preset in presets().items()
         }
-        self._preset_timbres: dict[str, Timbre] = {}
+        self._preset_timbres: dict[tuple[str, str], Timbre] = {}
+        self._rebuilding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def load_presets(self) -> None:
         """They live in this process, so that they work while the store is down."""
 
-        async def load(name: str) -> None:
-            reference = await asyncio.to_thread(presets()[name].reference)
-            self._preset_timbres[name] = (await self._pool.enrol(reference)).timbre
+        async def load(name: str, model: Model) -> None:
+            reference = await asyncio.to_thread(preset_reference, name, model.bundle)
+            with suppress(UnfitVoiceError):
+                reference.require_enough_for(model.manifest)
+                enrolment = await self._pool.enrol(model.name, reference, judge=False)
+                self._preset_timbres[name, model.name] = enrolment.timbre
 
-        await asyncio.gather(*map(load, self._presets))
+        models = self._catalogue.served.values()
+        await asyncio.gather(*(load(name, model) for name in self._presets for model in models))
 
     async def enrol(
-        self, name: str, description: str, files: Sequence[tuple[BinaryIO, str]]
+        self,
+        name: str,
+        description: str,
+        files: Sequence[tuple[BinaryIO, str]],
+        embedding: Samples | None,
     ) -> Voice:
-        started = time.monotonic()
-        reference, clipped_percent = await asyncio.to_thread(read_references, files)
-        timbre, speech_seconds = await self._pool.enrol(reference)
-        report = ReferenceReport(
-            seconds=round(len(reference) / SAMPLE_RATE, 1),
-            speech_seconds=round(speech_seconds, 1),
-            snr_db=round(snr_db(reference), 1),
-            clipped_percent=round(clipped_percent, 2),
-            pitch_hz=round(np.exp(timbre.log_pitch), 1),
-        )
+        started, samples, report, timbres = time.monotonic(), None, None, {}
+        if files:
+            samples, clipped_percent = await asyncio.to_thread(read_references, files)
+            report, timbre = await self._judge(samples, clipped_percent)
+            if (judge := self._catalogue.judge).name in self._catalogue.served:
+                timbres[cache_key(judge)] = timbre
+        reference = Reference(samples, embedding)
+        others = [m for m in self._catalogue.served.values() if cache_key(m) not in timbres]
+        try:
+            timbres |= await self._maker.make(reference, others)
+        except UnfitVoiceError:
+            if not timbres:
+                raise
         voice = Voice(
             # Ids sort by age, which gives pages a stable order.
             voice_id=f"v{time.time_ns() // 1_000_000:012x}{secrets.token_hex(8)}",
@@ -64,8 +82,8 @@ class VoiceLibrary:
             consent_at=datetime.now(UTC),
             reference=report,
         )
-        audio = await asyncio.to_thread(_as_flac, reference)
-        await self._store.add(voice, audio, self._model_key, timbre.to_bytes())
+        caches = {key: timbre.to_bytes() for key, timbre in timbres.items()}
+        await self._store.add(voice, await asyncio.to_thread(as_source, reference), caches)
         self._metrics.enrolment_time.observe(time.monotonic() - started)
         return voice
 
@@ -88,23 +106,46 @@ class VoiceLibrary:
         if not await self._store.delete(voice_id):
             raise UnknownVoiceError(voice_id)
 
-    async def timbre(self, voice_id: str) -> Timbre:
-        """From the cache, or else from the reference: after a change of model, or damage."""
-        if timbre := self._preset_timbres.get(voice_id):
+    async def timbre(self, voice_id: str, model: Model) -> Timbre:
+        """From the cache, or else from the source: after a change of model, or damage."""
+        if voice_id in self._presets:
+            if (voice_id, model.name) not in self._preset_timbres:
+                raise UnfitVoiceError(
+                    f"The model {model.name!r} has no presets, as it was imported with no speaker "
+                    "encoder. Use a voice that was enrolled with an embedding."
+                )
+            return self._preset_timbres[voice_id, model.name]
+        if timbre := await self._cached(voice_id, model):
             return timbre
-        if timbre := Timbre.from_bytes(await self._store.cached(voice_id, self._model_key) or b""):
+        # Of the callers that ask at once, only the first does the work.
+        async with self._rebuilding.setdefault(voice_id, asyncio.Lock()):
+            return await self._cached(voice_id, model) or await self._rebuild(voice_id, model)
+
+    async def _judge(
+        self, samples: Samples, clipped_percent: float
+    ) -> tuple[ReferenceReport, Timbre]:
+        judge = self._catalogue.judge.name
+        timbre, speech_seconds = await self._pool.enrol(judge, Reference(samples), judge=True)
+        report = ReferenceReport(
+            seconds=round(len(samples) / SAMPLE_RATE, 1),
+            speech_seconds=round(speech_seconds, 1),
+            snr_db=round(snr_db(samples), 1),
+            clipped_percent=round(clipped_percent, 2),
+            pitch_hz=round(np.exp(timbre.log_pitch), 1),
+        )
+        return report, timbre
+
+    async def _cached(self, voice_id: str, model: Model) -> Timbre | None:
+        timbre = Timbre.from_bytes(await self._store.cached(voice_id, cache_key(model)) or b"")
+        if timbre:
             self._metrics.cache_hits.inc()
-            return timbre
-        if (audio := await self._store.audio(voice_id)) is None:
-            raise UnknownVoiceError(voice_id)
-        self._metrics.cache_misses.inc()
-        reference = await asyncio.to_thread(read_audio, io.BytesIO(audio), "The stored reference")
-        timbre, _ = await self._pool.enrol(reference, judge=False)
-        await self._store.cache(voice_id, self._model_key, timbre.to_bytes())
         return timbre
 
-
-def _as_flac(reference: Samples) -> bytes:
-    file = io.BytesIO()
-    write_audio(file, reference, "flac")
-    return file.getvalue()
+    async def _rebuild(self, voice_id: str, model: Model) -> Timbre:
+        if (source := await self._store.source(voice_id)) is None:
+            raise UnknownVoiceError(voice_id)
+        self._metrics.cache_misses.inc()
+        reference = await asyncio.to_thread(as_reference, source)
+        (timbre,) = (await self._maker.make(reference, [model])).values()
+        await self._store.cache(voice_id, cache_key(model), timbre.to_bytes())
+        return timbre

@@ -1,7 +1,7 @@
 """Voices in Redis, where replicas share them. A voice is one hash, so it goes all at once."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from redis.exceptions import ConnectionError as LostConnection
 from redis.exceptions import RedisError
 
 from meanvc_service.problems import UnavailableError
-from meanvc_service.voices.store import FORMAT_VERSION, Voice, check_format
+from meanvc_service.voices.store import FORMAT_VERSION, Source, Voice, check_format
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,10 @@ class RedisStore:
             raise
         return store
 
-    async def add(self, voice: Voice, audio: bytes, model_key: str, tensors: bytes) -> None:
-        fields = {"record": voice.model_dump_json(), "flac": audio, f"cache:{model_key}": tensors}
+    async def add(self, voice: Voice, source: Source, caches: Mapping[str, bytes]) -> None:
+        fields = {name: part for name, part in source._asdict().items() if part}
+        fields |= {f"cache:{model_key}": tensors for model_key, tensors in caches.items()}
+        fields["record"] = voice.model_dump_json()
         transaction = self._redis.pipeline().hset(VOICE_KEY + voice.voice_id, mapping=fields)
         with _reaching_redis():
             await transaction.zadd(INDEX_KEY, {voice.voice_id: 0}).execute()
@@ -71,8 +73,10 @@ class RedisStore:
                 after = ids[-1].decode()
         return voices
 
-    async def audio(self, voice_id: str) -> bytes | None:
-        return await self._field(voice_id, "flac")
+    async def source(self, voice_id: str) -> Source | None:
+        with _reaching_redis():
+            parts = await self._redis.hmget(VOICE_KEY + voice_id, Source._fields)
+        return Source(*parts) if any(parts) else None
 
     async def cached(self, voice_id: str, model_key: str) -> bytes | None:
         return await self._field(voice_id, f"cache:{model_key}")

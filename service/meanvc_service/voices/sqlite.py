@@ -1,32 +1,34 @@
 """Voices in one SQLite file."""
 
 import asyncio
+import itertools
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from meanvc_service.problems import UnavailableError
-from meanvc_service.voices.store import FORMAT_VERSION, Voice, check_format
+from meanvc_service.voices.store import FORMAT_VERSION, Source, Voice, check_format
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS voices (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS audio (
-    id TEXT PRIMARY KEY REFERENCES voices ON DELETE CASCADE, flac BLOB NOT NULL
-);
-CREATE TABLE IF NOT EXISTS cache (
-    id TEXT REFERENCES voices ON DELETE CASCADE, model TEXT, tensors BLOB NOT NULL,
-    PRIMARY KEY (id, model)
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+# Each takes the file from one format to the next, so a new file and an old one end up alike.
+MIGRATIONS = (
+    (
+        "CREATE TABLE voices (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE audio (
+            id TEXT PRIMARY KEY REFERENCES voices ON DELETE CASCADE, flac BLOB NOT NULL
+        )""",
+        """CREATE TABLE cache (
+            id TEXT REFERENCES voices ON DELETE CASCADE, model TEXT, tensors BLOB NOT NULL,
+            PRIMARY KEY (id, model)
+        )""",
+    ),
+    ("ALTER TABLE voices ADD COLUMN embedding BLOB",),
+)
 CACHE = "INSERT OR REPLACE INTO cache SELECT id, ?, ? FROM voices WHERE id = ?"
 
 
@@ -44,13 +46,13 @@ class SqliteStore:
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"Cannot open the voice store {path}: {error}.") from error
 
-    async def add(self, voice: Voice, audio: bytes, model_key: str, tensors: bytes) -> None:
+    async def add(self, voice: Voice, source: Source, caches: Mapping[str, bytes]) -> None:
         def insert(db: sqlite3.Connection) -> None:
-            db.execute(
-                "INSERT INTO voices VALUES (?, ?)", (voice.voice_id, voice.model_dump_json())
-            )
-            db.execute("INSERT INTO audio VALUES (?, ?)", (voice.voice_id, audio))
-            db.execute(CACHE, (model_key, tensors, voice.voice_id))
+            row = voice.voice_id, voice.model_dump_json(), source.embedding
+            db.execute("INSERT INTO voices VALUES (?, ?, ?)", row)
+            if source.flac:
+                db.execute("INSERT INTO audio VALUES (?, ?)", (voice.voice_id, source.flac))
+            db.executemany(CACHE, [(*cache, voice.voice_id) for cache in caches.items()])
 
         await self._transaction(insert)
 
@@ -62,8 +64,10 @@ class SqliteStore:
         query = "SELECT record FROM voices WHERE id > ? ORDER BY id LIMIT ?"
         return list(map(Voice.model_validate_json, await self._column(query, after, limit)))
 
-    async def audio(self, voice_id: str) -> bytes | None:
-        return next(iter(await self._column("SELECT flac FROM audio WHERE id = ?", voice_id)), None)
+    async def source(self, voice_id: str) -> Source | None:
+        query = "SELECT flac, embedding FROM voices LEFT JOIN audio USING (id) WHERE id = ?"
+        row = await self._transaction(lambda db: db.execute(query, [voice_id]).fetchone())
+        return Source(*row) if row else None
 
     async def cached(self, voice_id: str, model_key: str) -> bytes | None:
         query = "SELECT tensors FROM cache WHERE id = ? AND model = ?"
@@ -102,10 +106,14 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, check_same_thread=False)
     try:
         connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")
-        if version := connection.execute("PRAGMA user_version").fetchone()[0]:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
             check_format(version)
-        else:
-            connection.executescript(SCHEMA)
+            if version < FORMAT_VERSION:
+                for statement in itertools.chain(*MIGRATIONS[version:]):
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except Exception:
         connection.close()
         raise

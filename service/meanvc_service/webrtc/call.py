@@ -29,6 +29,13 @@ class Call:
         self._unsent: list[Message] = [ready]
         self._inbox: asyncio.Queue[str | bytes] = asyncio.Queue()
         self._hung_up, self._finishing = asyncio.Event(), False
+        # Silence plays for the stream's delay, so that from then on no chunk's frames come late.
+        self._frame_size = peer.codec.rate // FRAMES_PER_SECOND
+        chunk, lag = stream.profile.chunk_samples, stream.lag_samples
+        silence = -(-(chunk + lag) * peer.codec.rate // SAMPLE_RATE) - self._frame_size
+        self._silent_frames, rest = divmod(silence, self._frame_size)
+        self._held = np.zeros(rest, np.float32)
+        peer.expect_bursts(*(n * FRAMES_PER_SECOND // SAMPLE_RATE for n in (chunk, chunk + lag)))
         peer.connection.on("datachannel", self._on_channel)
         peer.connection.on("connectionstatechange", self._on_state)
 
@@ -47,12 +54,11 @@ class Call:
                 await asyncio.wait_for(self._hung_up.wait(), GOODBYE_SECONDS)
 
     async def _listen(self) -> None:
-        frame = await self._peer.receive()
-        self._peer.send(np.zeros_like(frame))  # the first frame of the stream's lag
         while True:
+            frame = await self._peer.receive()
+            self._send_silence(1)
             if not self._finishing:
                 await self._stream.push(frame)
-            frame = await self._peer.receive()
 
     async def _obey(self) -> None:
         while True:
@@ -63,24 +69,28 @@ class Call:
                 raise BadRequestError("Send JSON text on the data channel, and audio on the track.")
             if not self._finishing:
                 self._finishing = isinstance(message := parse(text), messages.Finish)
-                await obey(message, self._stream, self._service.voices)
+                await obey(message, self._stream, self._service)
 
     async def _speak(self) -> None:
-        rate = self._peer.codec.rate
-        size = rate // FRAMES_PER_SECOND
-        # Silence for the rest of the lag, so that each frame in completes a frame out.
-        held = np.zeros(-(-self._stream.lag_samples * rate // SAMPLE_RATE) - size, np.float32)
+        size = self._frame_size
         while True:
             output = await self._stream.next_output()
             if isinstance(output, Message):
                 self._tell(output)
                 if isinstance(output, messages.Done):
-                    return self._peer.send(np.pad(held, (0, size))[:size])
+                    self._peer.send(np.pad(self._held, (0, size))[:size])
+                    return await self._peer.drain()
                 continue
-            held = np.concatenate([held, output])
-            while len(held) >= size:
-                self._peer.send(held[:size])
-                held = held[size:]
+            self._send_silence(self._silent_frames)
+            self._held = np.concatenate([self._held, output])
+            while len(self._held) >= size:
+                self._peer.send(self._held[:size])
+                self._held = self._held[size:]
+
+    def _send_silence(self, frames: int) -> None:
+        for _ in range(min(frames, self._silent_frames)):
+            self._peer.send(np.zeros(self._frame_size, np.float32))
+            self._silent_frames -= 1
 
     async def _watch(self) -> None:
         """aiortc waits for ever for a peer to connect, and 30 s for one that has vanished."""

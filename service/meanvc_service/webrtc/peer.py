@@ -25,7 +25,7 @@ from meanvc_service.webrtc.jitter import JitterBuffer
 
 # Packets leave a little over 50 times a second at most, so that a late one's delay is shed.
 PACE_SECONDS, CATCH_UP_SECONDS = 0.019, 0.016
-USUAL_QUEUE, MAX_QUEUE = 2, 10
+USUAL_QUEUE, SPARE_QUEUE = 2, 8
 
 
 class _PacedTrack(MediaStreamTrack):
@@ -35,7 +35,8 @@ class _PacedTrack(MediaStreamTrack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.queue: deque[av.Packet[Any]] = deque(maxlen=MAX_QUEUE)  # after a stall, the oldest go
+        self.queue: deque[av.Packet[Any]] = deque()
+        self.usual, self.most = USUAL_QUEUE, USUAL_QUEUE + SPARE_QUEUE
         self.added = asyncio.Event()
         self._next_turn = 0.0
 
@@ -45,7 +46,7 @@ class _PacedTrack(MediaStreamTrack):
             await self.added.wait()
         turn = max(self._next_turn, now := time.monotonic())
         await asyncio.sleep(turn - now)
-        behind = len(self.queue) > USUAL_QUEUE
+        behind = len(self.queue) > self.usual
         self._next_turn = turn + (CATCH_UP_SECONDS if behind else PACE_SECONDS)
         return self.queue.popleft()
 
@@ -73,6 +74,11 @@ class Peer:
         self.buffer = JitterBuffer(self.codec)
         internals.divert_packets(self.transceiver.receiver, self.on_packet)
 
+    def expect_bursts(self, usual: int, longest: int) -> None:
+        """So many frames may be queued at once with no stall to blame."""
+        self._track.usual = max(usual, USUAL_QUEUE)
+        self._track.most = max(longest, USUAL_QUEUE) + SPARE_QUEUE
+
     def on_packet(self, packet: RtpPacket) -> None:
         self.last_heard = time.monotonic()
         self.buffer.add(packet.timestamp, packet.payload, self.last_heard)
@@ -93,4 +99,10 @@ class Peer:
         packet.pts, packet.time_base = self._sent_samples, Fraction(1, self.codec.rate)
         self._sent_samples += len(frame)
         self._track.queue.append(packet)
+        if len(self._track.queue) > self._track.most:  # after a stall, the oldest go
+            self._track.queue.popleft()
         self._track.added.set()
+
+    async def drain(self) -> None:
+        """Wait as long as the queued frames take to leave."""
+        await asyncio.sleep(len(self._track.queue) * PACE_SECONDS)

@@ -39,11 +39,12 @@ def _start(link: socket.socket, start: wire.Start) -> Scheduler:
     def reply(message: wire.Reply) -> None:
         link.sendall(wire.pack(message))
 
-    engine = Engine(start.model, start.slot_count)
-    engine.warm_up()
+    engines = {name: Engine(model, start.slot_counts[name]) for name, model in start.models.items()}
+    for engine in engines.values():
+        engine.warm_up()
     gc.freeze()  # a full collection of everything loaded so far would hold up a step
     reply(wire.Warm())
-    return Scheduler(engine, reply, time.monotonic)
+    return Scheduler(engines, start.costs, reply, time.monotonic)
 
 
 if __name__ == "__main__":

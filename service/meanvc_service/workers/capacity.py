@@ -6,44 +6,55 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from meanvc_core.runtime.bundle import Profile
 from meanvc_core.units import SAMPLE_RATE
 
 Transport: TypeAlias = Literal["websocket", "webrtc"]
 
 # Past this share of a core, queues grow faster than throughput.
 WORKER_UTILISATION, GATEWAY_UTILISATION = 0.75, 0.6
-# The gateway's time for a stream, as a share of the engine's for a default stream.
+# The gateway's time for a stream, as a share of the yardstick.
 TRANSPORT_SHARES, RESAMPLING_SHARE = {"websocket": 0.35, "webrtc": 2.4}, 0.35
 ROUNDING = 1e-6
 
 
+class Kind(NamedTuple):
+    """Streams of one kind cost the same, and can share a step."""
+
+    model: str
+    profile: str
+
+
+Costs: TypeAlias = dict[Kind, float]
+"""Cores a stream. The default kind comes first."""
+
+
 class Capacity(NamedTuple):
-    engine_costs: dict[str, float]  # by profile, the default first
+    engine_costs: Costs
+    yardstick: float  # the cost of a `fast` stream of the default architecture
     cores: float
     workers: int
     fixed_streams: int | None = None
 
-    def weight(self, profile: Profile, rate: int, transport: Transport) -> float:
+    def weight(self, kind: Kind, rate: int, transport: Transport) -> float:
         """A stream's load, where a default stream's is 1."""
-        return self._measured_streams() * self._share(profile.name, rate, transport)
+        return self._measured_streams() * self._share(kind, rate, transport)
 
     @property
     def streams(self) -> int:
         """The load that the service takes."""
         return self.fixed_streams or max(math.floor(self._measured_streams()), 1)
 
-    def streams_of(self, profile: Profile) -> int:
-        return math.floor(self.streams / self.weight(profile, SAMPLE_RATE, "websocket") + ROUNDING)
+    def streams_of(self, kind: Kind) -> int:
+        return math.floor(self.streams / self.weight(kind, SAMPLE_RATE, "websocket") + ROUNDING)
 
     def _measured_streams(self) -> float:
         return 1 / self._share(next(iter(self.engine_costs)), SAMPLE_RATE, "websocket")
 
-    def _share(self, profile: str, rate: int, transport: Transport) -> float:
+    def _share(self, kind: Kind, rate: int, transport: Transport) -> float:
         """Of whichever runs out first: the workers, the gateway, or the cores under both."""
-        worker = self.engine_costs[profile]
+        worker = self.engine_costs[kind]
         share = TRANSPORT_SHARES[transport] + RESAMPLING_SHARE * (rate != SAMPLE_RATE)
-        gateway = share * next(iter(self.engine_costs.values()))
+        gateway = share * self.yardstick
         return max(
             worker / (self.workers * WORKER_UTILISATION),
             gateway / GATEWAY_UTILISATION,

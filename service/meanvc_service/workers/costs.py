@@ -12,9 +12,26 @@ from pydantic import TypeAdapter, ValidationError
 
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.units import SAMPLE_RATE
+from meanvc_service.catalogue import Catalogue
+from meanvc_service.workers.capacity import Capacity, Kind, default_workers, usable_cores
 
 BUSY_BATCH = 16  # what a worker near its limit gathers
+TIMED_SAMPLES = 12800
 _COSTS = TypeAdapter(dict[str, float])
+
+
+def measured_capacity(
+    catalogue: Catalogue, workers: int | None = None, fixed_streams: int | None = None
+) -> Capacity:
+    costs = {
+        Kind(name, profile): cost
+        for name, model in catalogue.loaded.items()
+        for profile, cost in engine_costs(model).items()
+    }
+    judge, cores = catalogue.judge, usable_cores()
+    yardstick = costs[Kind(judge.name, judge.manifest.profile().name)]
+    served = {kind: cost for kind, cost in costs.items() if kind.model in catalogue.served}
+    return Capacity(served, yardstick, cores, workers or default_workers(cores), fixed_streams)
 
 
 def engine_costs(model: Model) -> dict[str, float]:
@@ -39,7 +56,9 @@ def measure_costs(model: Model) -> dict[str, float]:
     for profile in model.manifest.profiles:
         with engine_step(engine, profile, BUSY_BATCH) as step:
             # The result is kept, so it must not reflect whatever else was starting at the time.
-            seconds = min(time_steps([step], count=40)[0])
+            seconds = min(
+                time_steps([step], count=max(TIMED_SAMPLES // profile.chunk_samples, 5))[0]
+            )
         costs[profile.name] = seconds / BUSY_BATCH / (profile.chunk_samples / SAMPLE_RATE)
     return costs
 

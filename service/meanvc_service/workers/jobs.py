@@ -6,14 +6,14 @@ import time
 import numpy as np
 
 from meanvc_core.errors import BadReferenceError
-from meanvc_core.runtime.enrolment import Enrolment
-from meanvc_core.units import BULK_STEP_SAMPLES, Samples
+from meanvc_core.runtime.enrolment import Enrolment, Reference
+from meanvc_core.units import Samples
 from meanvc_service.problems import UnavailableError
 from meanvc_service.workers import wire
 from meanvc_service.workers.worker import Answer, Worker
 
 # Enough to keep a worker fed, yet little for live audio to queue behind on the socket.
-AHEAD_SAMPLES = 3 * BULK_STEP_SAMPLES
+STEPS_AHEAD = 3
 
 
 class Job:
@@ -29,8 +29,8 @@ class Job:
         self._lost = True
         self._answers.put_nowait(None)
 
-    async def enrol(self, reference: Samples, judge: bool) -> Enrolment:
-        self._worker.send(wire.Enrol(self._key, reference.tobytes(), judge))
+    async def enrol(self, model: str, reference: Reference, judge: bool) -> Enrolment:
+        self._worker.send(wire.Enrol(self._key, model, reference, judge))
         answer = await self._next_answer()
         if isinstance(answer, wire.Rejected):
             raise BadReferenceError(answer.reason)
@@ -40,9 +40,10 @@ class Job:
     async def convert(self, setup: wire.Setup, chunks: Samples) -> Samples:
         self._worker.send(wire.Open(self._key, setup))
         converted, sent, received = np.empty_like(chunks), 0, 0
+        step = setup.profile.bulk_samples
         while received < len(chunks):
-            while sent < min(len(chunks), received + AHEAD_SAMPLES):
-                piece = chunks[sent : sent + BULK_STEP_SAMPLES]
+            while sent < min(len(chunks), received + STEPS_AHEAD * step):
+                piece = chunks[sent : sent + step]
                 self._worker.send(wire.Convert(self._key, piece.tobytes(), time.monotonic(), None))
                 sent += len(piece)
             answer = await self._next_answer()

@@ -6,14 +6,13 @@ import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from meanvc_core.runtime.bundle import Profile
-from meanvc_core.runtime.enrolment import Enrolment
-from meanvc_core.runtime.prepare import Model
+from meanvc_core.runtime.enrolment import Enrolment, Reference
 from meanvc_core.units import Samples
+from meanvc_service.catalogue import Catalogue
 from meanvc_service.metrics import Metrics
 from meanvc_service.problems import FullError
 from meanvc_service.workers import wire
-from meanvc_service.workers.capacity import ROUNDING, Capacity, Transport
+from meanvc_service.workers.capacity import ROUNDING, Capacity, Kind, Transport
 from meanvc_service.workers.jobs import Job
 from meanvc_service.workers.worker import Worker
 
@@ -22,13 +21,11 @@ JOBS_OF_A_KIND_PER_WORKER = 3
 
 
 class Pool:
-    def __init__(self, model: Model, capacity: Capacity, metrics: Metrics) -> None:
+    def __init__(self, catalogue: Catalogue, capacity: Capacity, metrics: Metrics) -> None:
         self.capacity, self._metrics = capacity, metrics
         self.keys = itertools.count()
-        most = max(map(capacity.streams_of, model.manifest.profiles))
-        # Work goes to the least loaded worker, so none ever holds more than its share and one.
-        streams = math.ceil((most + 1) / capacity.workers) + 1
-        start = wire.Start(model, streams + 2 * JOBS_OF_A_KIND_PER_WORKER)
+        slot_counts = {name: _slot_count(name, capacity) for name in catalogue.loaded}
+        start = wire.Start(catalogue.loaded, slot_counts, capacity.engine_costs)
         self.workers = [Worker(start, metrics) for _ in range(capacity.workers)]
         self._enrolments = asyncio.Semaphore(JOBS_OF_A_KIND_PER_WORKER * capacity.workers)
         self._segments = asyncio.Semaphore(JOBS_OF_A_KIND_PER_WORKER * capacity.workers)
@@ -58,9 +55,9 @@ class Pool:
             await asyncio.gather(warming, *tasks, return_exceptions=True)
 
     @contextmanager
-    def admit(self, profile: Profile, rate: int, transport: Transport) -> Iterator[Worker]:
+    def admit(self, kind: Kind, rate: int, transport: Transport) -> Iterator[Worker]:
         """Hold a place for a stream."""
-        weight = self.capacity.weight(profile, rate, transport)
+        weight = self.capacity.weight(kind, rate, transport)
         if self.load > ROUNDING and self.load + weight > self.capacity.streams + ROUNDING:
             self._metrics.refusals.labels("full").inc()
             raise FullError("The server is full. Try again shortly, or use another replica.")
@@ -72,10 +69,10 @@ class Pool:
         finally:
             worker.stream_load -= weight
 
-    async def enrol(self, reference: Samples, judge: bool = True) -> Enrolment:
+    async def enrol(self, model: str, reference: Reference, judge: bool) -> Enrolment:
         async with self._enrolments:
             with self._job() as job:
-                return await job.enrol(reference, judge)
+                return await job.enrol(model, reference, judge)
 
     async def convert(self, setup: wire.Setup, chunks: Samples) -> Samples:
         async with self._segments:
@@ -97,3 +94,10 @@ class Pool:
     async def _warm_up(self) -> None:
         for worker in self.workers:
             await worker.warm.wait()
+
+
+def _slot_count(model: str, capacity: Capacity) -> int:
+    kinds = [kind for kind in capacity.engine_costs if kind.model == model]
+    most = max(map(capacity.streams_of, kinds), default=0)
+    # Work goes to the least loaded worker, so none ever holds more than its share and one.
+    return math.ceil((most + 1) / capacity.workers) + 1 + 2 * JOBS_OF_A_KIND_PER_WORKER

@@ -1,18 +1,22 @@
 """Chooses a worker's next step: live streams in batches first, background work in between."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from meanvc_core.errors import BadReferenceError
-from meanvc_core.runtime.engine import Engine, Slot
+from meanvc_core.runtime.bundle import BULK_STEP_SAMPLES
+from meanvc_core.runtime.engine import Engine
 from meanvc_core.runtime.enrolment import Enrolling
-from meanvc_core.units import BULK_STEP_SAMPLES, TOKEN_SAMPLES
+from meanvc_core.runtime.pipeline import Slot
+from meanvc_core.units import TOKEN_SAMPLES
 from meanvc_service.workers import wire
+from meanvc_service.workers.capacity import Costs, Kind
 
 MAX_BATCH = 64
+SHARE_OF_A_CHUNK = 0.3
 SHORT_STEP_SAMPLES = 12 * TOKEN_SAMPLES  # delays a live stream by about 3 ms
 # Small steps spend most of their time on reading weights, so a busy worker lets a batch gather.
 GATHER_SECONDS_PER_STREAM, MAX_GATHER_SECONDS = 0.0002, 0.005
@@ -23,6 +27,8 @@ LIVE_FOR_SECONDS = 1  # after its last live audio, a stream is expected to send 
 @dataclass(eq=False)
 class _Stream:
     key: int
+    kind: Kind
+    engine: Engine
     slot: Slot
     queue: deque[wire.Convert | wire.Retune] = field(default_factory=deque)
 
@@ -30,6 +36,10 @@ class _Stream:
     def head(self) -> wire.Convert:
         assert isinstance(self.queue[0], wire.Convert)
         return self.queue[0]
+
+    def step_samples(self, most: int) -> int:
+        """Whole chunks. An engine that gains nothing from long steps takes one at a time."""
+        return self.slot.profile.whole_chunks(most if self.engine.gains_from_long_steps else 0)
 
     def available(self, most: int) -> int:
         """Samples, up to `most`, that can go into one step: alike, and in the same voice."""
@@ -55,9 +65,13 @@ class _Stream:
 
 class Scheduler:
     def __init__(
-        self, engine: Engine, reply: Callable[[wire.Reply], None], clock: Callable[[], float]
+        self,
+        engines: Mapping[str, Engine],
+        costs: Costs,
+        reply: Callable[[wire.Reply], None],
+        clock: Callable[[], float],
     ) -> None:
-        self._engine, self._reply, self._clock = engine, reply, clock
+        self._engines, self._costs, self._reply, self._clock = engines, costs, reply, clock
         self._streams: dict[int, _Stream] = {}
         # Those with work to do, longest waiting first.
         self._live: dict[int, _Stream] = {}
@@ -72,16 +86,17 @@ class Scheduler:
                 self._streams[key].queue.append(command)
                 self._enqueue(self._streams[key])
             case wire.Open(_, setup):
-                self._streams[key] = _Stream(key, self._engine.open(*setup))
-            case wire.Enrol(_, reference, judge):
-                samples = np.frombuffer(reference, np.float32)
-                self._background[key] = self._engine.enrol(samples, judge)
+                engine = self._engines[setup.model]
+                slot = engine.open(setup.timbre, setup.profile, setup.semitones, setup.seed)
+                self._streams[key] = _Stream(key, setup.kind, engine, slot)
+            case wire.Enrol(_, model, reference, judge):
+                self._background[key] = self._engines[model].enrol(reference, judge)
             case wire.Close():
                 self._live.pop(key, None)
                 self._last_live.pop(key, None)
                 job = self._background.pop(key, None)
                 if stream := self._streams.pop(key, None):
-                    self._engine.close(stream.slot)
+                    stream.engine.close(stream.slot)
                 elif job and not isinstance(job, _Stream):
                     job.close()
 
@@ -116,21 +131,30 @@ class Scheduler:
         return max(min(s.head.arrived for s in self._live.values()) + patience - now, 0)
 
     def _live_step(self, now: float) -> None:
-        profile = next(iter(self._live.values())).slot.profile
-        batch = [s for s in self._live.values() if s.slot.profile.name == profile.name][:MAX_BATCH]
+        first = next(iter(self._live.values()))
+        batch = [s for s in self._live.values() if s.kind == first.kind][: self._batch_limit(first)]
         for stream in batch:
             del self._live[stream.key]
             self._last_live.pop(stream.key, None)
             self._last_live[stream.key] = now
         most = SHORT_STEP_SAMPLES * 2 // len(batch)  # a burst must not make the step long
-        self._step(batch, max(most - most % profile.chunk_samples, profile.chunk_samples))
+        self._step(batch, first.step_samples(most))
+
+    def _batch_limit(self, stream: _Stream) -> int:
+        """A heavy model's step must not use up the time of streams with shorter chunks."""
+        chunk = stream.slot.profile.chunk_samples
+        if len(self._engines) > 1:
+            others = (self._streams[key].slot.profile.chunk_samples for key in self._last_live)
+            if (shortest := min(others, default=chunk)) < chunk:
+                return max(int(SHARE_OF_A_CHUNK * shortest / (self._costs[stream.kind] * chunk)), 1)
+        return MAX_BATCH
 
     def _background_step(self) -> None:
         key = next(iter(self._background))
         job = self._background.pop(key)
         if isinstance(job, _Stream):
-            busy = self._last_live or self._live
-            return self._step([job], SHORT_STEP_SAMPLES if busy else BULK_STEP_SAMPLES)
+            most = SHORT_STEP_SAMPLES if self._last_live or self._live else BULK_STEP_SAMPLES
+            return self._step([job], job.step_samples(most))
         try:
             next(job)
             self._background[key] = job
@@ -145,7 +169,7 @@ class Scheduler:
         waited = started - min(stream.head.arrived for stream in batch)
         samples = min(stream.available(most_samples) for stream in batch)
         audio = np.frombuffer(b"".join([stream.take(samples) for stream in batch]), np.float32)
-        converted = self._engine.step([s.slot for s in batch], audio.reshape(len(batch), -1))
+        converted = batch[0].engine.step([s.slot for s in batch], audio.reshape(len(batch), -1))
         chunks = {stream.key: row.tobytes() for stream, row in zip(batch, converted, strict=True)}
         self._reply(wire.Converted(chunks, live, waited, self._clock() - started))
         for stream in batch:
@@ -159,7 +183,7 @@ class Scheduler:
             while self._settle(stream) and stream.head.deadline is not None:
                 skipped += len(stream.head.chunks) // wire.SAMPLE_BYTES
                 stream.queue.popleft()
-            self._engine.restart(stream.slot)
+            stream.engine.restart(stream.slot)
             self._reply(wire.Skipped(stream.key, skipped))
             self._enqueue(stream)
 
@@ -173,6 +197,6 @@ class Scheduler:
     def _settle(self, stream: _Stream) -> bool:
         """Apply the changes of voice whose turn has come. True if audio is next."""
         while stream.queue and isinstance(change := stream.queue[0], wire.Retune):
-            self._engine.set_voice(stream.slot, change.timbre, change.semitones)
+            stream.engine.set_voice(stream.slot, change.timbre, change.semitones)
             stream.queue.popleft()
         return bool(stream.queue)

@@ -8,22 +8,30 @@ import struct
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from meanvc_core.runtime.bundle import Profile
+from meanvc_core.runtime.enrolment import Reference
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.timbre import Timbre
+from meanvc_service.workers.capacity import Costs, Kind
 
 SAMPLE_BYTES = 4  # audio travels as float32 bytes, which pickle far quicker than arrays
 
 
 class Start(NamedTuple):
-    model: Model
-    slot_count: int
+    models: dict[str, Model]
+    slot_counts: dict[str, int]
+    costs: Costs
 
 
 class Setup(NamedTuple):
+    model: str
     timbre: Timbre
     profile: Profile
     semitones: float
     seed: int | None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.model, self.profile.name)
 
 
 class Open(NamedTuple):
@@ -46,7 +54,8 @@ class Convert(NamedTuple):
 
 class Enrol(NamedTuple):
     key: int
-    reference: bytes
+    model: str
+    reference: Reference
     judge: bool
 
 
