@@ -71,7 +71,7 @@ class WebRTCCall:
         )
         await self.peer.set_remote(RTCSessionDescription(reply.text, "answer"))
         self.ready = await asyncio.wait_for(self.messages.get(), TIMEOUT_SECONDS)
-        self.lag_seconds = (self.ready["delay_ms"] - self.ready["chunk_ms"]) / 1000
+        self.lag_seconds = self.ready["delay_ms"] / 1000 - FRAME_SECONDS
         self.lag_seconds += 2 * OPUS_LOOK_AHEAD_SECONDS * (self.ready["encoding"] == "opus")
         return taken
 

@@ -8,7 +8,7 @@ import numpy as np
 from meanvc_core.audio.pcm import from_int16, to_int16
 from meanvc_core.audio.reading import open_recording
 from meanvc_core.errors import TooLargeError
-from meanvc_core.runtime.reference import TOKENS_PER_SECOND, token_power
+from meanvc_core.runtime.reference import TOKENS_PER_SECOND, token_power, widened
 from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES, Samples
 
 MAX_REFERENCE_SECONDS = 120
@@ -33,6 +33,14 @@ def read_references(files: Iterable[tuple[BinaryIO, str]]) -> tuple[Samples, flo
 def join_references(recordings: Sequence[Samples]) -> Samples:
     """Whole tokens, all at one level, and in 16 bits so that storing them changes nothing."""
     return from_int16(to_int16(np.concatenate([_levelled(part) for part in recordings])))
+
+
+def excerpt(reference: Samples, most_samples: int) -> Samples:
+    """The start of a reference. One that is too long loses its long pauses first."""
+    if len(reference) > most_samples:
+        loud = widened(token_power(reference) > (SPEECH_RMS / 4) ** 2, TOKENS_PER_SECOND // 4)
+        reference = reference[np.repeat(loud, TOKEN_SAMPLES)]
+    return reference[:most_samples]
 
 
 def _levelled(wave: Samples) -> Samples:

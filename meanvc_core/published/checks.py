@@ -128,7 +128,7 @@ def _same(part: str, theirs: Tensor, ours: Tensor) -> Finding:
 
 def _close_in_int8(part: str, exact: Samples, int8: Samples) -> Finding:
     close = _decibels(exact - exact.mean(0), int8 - exact)  # against what changes over time
-    return Finding(part, close >= INT8_FEATURES_DB, f"error {close:.0f} dB down")
+    return Finding(part, close >= INT8_FEATURES_DB, f"error {close:.1f} dB down")
 
 
 def _decibels(signal: Samples, error: Samples) -> float:

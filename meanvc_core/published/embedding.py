@@ -8,6 +8,7 @@ from typing import BinaryIO
 import anyio
 import numpy as np
 
+from meanvc_core.audio.references import excerpt
 from meanvc_core.errors import BadReferenceError, CheckpointError
 from meanvc_core.units import EMBEDDING_WIDTH, SAMPLE_RATE, Samples
 
@@ -20,7 +21,7 @@ ADVICE = f"Send a .npy file of {EMBEDDING_WIDTH} floats, as `meanvc models embed
 async def embed_in_process(checkpoint: Path, samples: Samples) -> Samples:
     """It yields the processor to everything else."""
     program = [sys.executable, "-P", "-m", f"{__package__}.speaker", str(checkpoint)]
-    speech = samples[:MAX_EMBEDDED_SAMPLES].tobytes()
+    speech = excerpt(samples, MAX_EMBEDDED_SAMPLES).tobytes()
     done = await anyio.run_process(["nice", "-n19", *program], input=speech, check=False)
     if done.returncode:
         *_, cause = f"exit status {done.returncode}", *done.stderr.decode().strip().splitlines()

@@ -82,7 +82,7 @@ def import_release(
         same, findings = checks.check_graphs(model, exact, voices[0], futures["fast"], speech)
         say(f"The graphs match PyTorch: {same.figure}")
         for part, passed, figure in findings:
-            say(f"The {part} {'runs in int8' if passed else 'stays in fp32, as in int8'}: {figure}")
+            say(f"The {part} in int8: {figure}{'' if passed else ', so it stays in fp32'}")
             ranges = {k: x for k, x in ranges.items() if passed or not k.startswith(f"{part}.")}
         (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
         if output.exists():

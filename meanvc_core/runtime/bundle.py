@@ -133,7 +133,7 @@ class Bundle:
                 return cls.open(folder)
         known = ", ".join(installed_models())
         raise BundleError(
-            f"{model} is neither a bundle's folder nor an installed model ({known}). "
+            f"{model} is not a model bundle, nor an installed model ({known}). "
             "See `meanvc models pull --help`."
         )
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from meanvc_core.audio.references import excerpt
 from meanvc_core.bases import MEL_BANDS
 from meanvc_core.mel import SILENT_MEL, prompt_spectrogram
 from meanvc_core.runtime.bundle import Flow, Profile, synthesis_graph
@@ -97,7 +98,7 @@ class MeanFlowPipeline:
 
 
 def prompt(samples: Samples) -> dict[str, Samples]:
-    """What MRTE takes: the mel of a reference's first 20 s, and a bias against its padding."""
-    mel = prompt_spectrogram(samples[: (PROMPT_FRAMES - 1) * HOP_SAMPLES])
+    """What MRTE takes: the mel of 20 s of a reference, and a bias against its padding."""
+    mel = prompt_spectrogram(excerpt(samples, (PROMPT_FRAMES - 1) * HOP_SAMPLES))
     bias = np.where(np.arange(PROMPT_FRAMES) < len(mel), 0, -np.inf).astype(np.float32)
     return {"prompt": np.pad(mel, ((0, PROMPT_FRAMES - len(mel)), (0, 0))), "bias": bias[None]}

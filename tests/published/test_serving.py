@@ -1,6 +1,6 @@
 """Stand-ins of all three models, from their files to a running service.
 
-Their encoders have two layers, not six or seven, to keep the imports short.
+Their encoders have one layer, not six or seven, to keep the imports short.
 """
 
 import io
@@ -19,10 +19,11 @@ from safetensors.numpy import load_file
 from meanvc_client import LiveStream
 from meanvc_core.audio import pcm
 from meanvc_core.audio.reading import read_path
+from meanvc_core.audio.references import excerpt, join_references
 from meanvc_core.nn.meanflow.cascade import Cascade
 from meanvc_core.nn.meanflow.export import vocoder_future
-from meanvc_core.presets import SAMPLE
-from meanvc_core.published import checks
+from meanvc_core.presets import SAMPLE, presets
+from meanvc_core.published import checks, importing
 from meanvc_core.published.importing import Options, import_release
 from meanvc_core.published.releases import release_named
 from meanvc_core.runtime.bundle import PRESET_EMBEDDINGS, RANGES, Bundle
@@ -32,7 +33,7 @@ from meanvc_core.runtime.prepare import Model
 from meanvc_service.workers import scheduler, wire
 from tests.harness import MEANVC, RedisServer, Server
 from tests.published.stand_ins import write_files
-from tests.support import convert, saved
+from tests.support import convert, noise, saved
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -51,12 +52,13 @@ def bundles(tmp_path_factory, speech, speaker_checkpoint):
 
     def imported(name, **options):
         release = release_named(name.removeprefix("stand-in-"))
-        files = write_files(release, tmp_path_factory.mktemp("files"), encoder_layers=2)
+        files = write_files(release, tmp_path_factory.mktemp("files"), encoder_layers=1)
         options = Options(speech=[speech], trust_torchscript=True, **options)
         return import_release(release, files, options, print)
 
-    made = [imported(V2_40, speaker_encoder=speaker_checkpoint), imported(V1)]
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(importing, "presets", lambda: {"lark": presets()["lark"]})  # each is slow
+        made = [imported(V2_40, speaker_encoder=speaker_checkpoint), imported(V1)]
         patch.setattr(checks, "INT8_SPECTRUM_DB", 0)
         made.append(imported(V2_120, steps=1, vocoder_future=3))
     return {bundle.manifest.name: bundle for bundle in made}
@@ -80,6 +82,13 @@ def service(bundles, tmp_path_factory):
 
 def timbre_of(engine, speech):
     return finish(engine.enrol(Reference(speech, EMBEDDING))).timbre
+
+
+def test_the_excerpt_of_a_long_reference_is_its_speech(speech):
+    reference = join_references([np.concatenate([noise(30, rms=0.002), speech])])
+    kept = excerpt(reference, 20 * 16000)
+    assert len(kept) < 10 * 16000
+    assert np.square(kept).sum() > 0.98 * np.square(reference).sum()
 
 
 def test_a_part_that_int8_spoils_stays_in_fp32(bundles):
