@@ -112,7 +112,7 @@ def knee(bench: Bench):
 
 
 def stall(bench: Bench):
-    """Stop the worker for 2 s under 40 streams, and watch one more."""
+    """Hang the worker under 40 streams, and watch one more."""
     messages = pieces(pcm.encode(bench.clip(8), "pcm_s16le"), 640)
 
     async def watch(server, worker):
@@ -120,7 +120,6 @@ def stall(bench: Bench):
         async with connect(f"ws{server.url.removeprefix('http')}/v1/stream?voice=lark") as socket:
             started = loop.time()
             loop.call_at(started + 2, worker.suspend)
-            loop.call_at(started + 4, worker.resume)
             for index, message in enumerate([*messages, FINISH], 1):
                 loop.call_at(started + index / 50, loop.create_task, socket.send(message))
             async for message in socket:
@@ -128,11 +127,11 @@ def stall(bench: Bench):
                     if loop.time() - started - received / 32000 > 0.07:
                         last_late = loop.time() - started
                     received += len(message)
-        return f"{last_late - 4:.2f} s, gaps: {json.loads(message)['gaps']}"
+        return f"{last_late - 2:.2f} s, gaps: {json.loads(message)['gaps']}"
 
     with Server(bench.scratch) as server, locust(bench, server, "-u40", "-r40", "-t20", "Caller"):
         time.sleep(6)
-        yield "Back under 70 ms after a stall", asyncio.run(watch(server, server.workers[0]))
+        yield "Back under 70 ms after a worker hangs", asyncio.run(watch(server, server.workers[0]))
 
 
 def bursts(bench: Bench):

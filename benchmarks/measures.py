@@ -18,6 +18,7 @@ class Bench(NamedTuple):
     scratch: Path
     speech_folder: Path
     speech: Samples
+    soak_minutes: float
 
     def clip(self, seconds: float) -> Samples:
         return np.resize(self.speech, round(seconds * SAMPLE_RATE))

@@ -19,7 +19,7 @@ from benchmarks.measures import (
 )
 from meanvc_service.voices.redis import RedisStore
 from meanvc_service.voices.sqlite import SqliteStore
-from meanvc_service.voices.store import Voice
+from meanvc_service.voices.store import Source, Voice
 from tests.harness import MEANVC, RedisServer, Server
 
 HOUR = 3600
@@ -71,7 +71,8 @@ def listing(bench: Bench):
     async def fill(opening, numbers):
         async with aclosing(await opening) as store:
             for number in numbers:
-                await store.add(Voice(voice_id=f"v{number:08}", name="Voice"), b"a", "m", b"t")
+                voice = Voice(voice_id=f"v{number:08}", name="Voice")
+                await store.add("default", voice, Source(b"a"), {}, most=10**6)
 
     def every_page(server):
         query = {"limit": 500}

@@ -5,7 +5,11 @@ from typing import Any
 
 
 class MeanVCError(Exception):
-    """A failure that is fit to show to a user."""
+    """A failure that is fit to show to a user. `cause` is for whoever runs the service."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class BadAudioError(MeanVCError):
@@ -34,6 +38,12 @@ class BundleError(MeanVCError):
 
 class CheckpointError(MeanVCError):
     """A published or fine-tuned model's file that cannot be used."""
+
+
+def in_full(error: Exception) -> str:
+    return (
+        f"{error} ({error.cause})" if isinstance(error, MeanVCError) and error.cause else str(error)
+    )
 
 
 def invalid(faults: Sequence[Mapping[str, Any]]) -> BadRequestError:

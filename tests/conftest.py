@@ -72,7 +72,8 @@ def profile(model, request):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared, and patient enough that a busy test machine causes no gap."""
-    with Server(tmp_path_factory.mktemp("server"), max_delay_ms=60000, max_streams=40) as server:
+    settings = {"max_delay_ms": 60000, "max_streams": 40, "tenant_max_requests_per_second": 1e6}
+    with Server(tmp_path_factory.mktemp("server"), **settings) as server:
         yield server
 
 

@@ -1,5 +1,6 @@
 """Real servers on loopback, and a plain client for them."""
 
+import copy
 import ctypes
 import fcntl
 import json
@@ -66,6 +67,13 @@ def read_to_end(connection):
     return Transcript(messages, connection.close_code)
 
 
+def speak(connection, messages):
+    """At about the pace of 20 ms messages."""
+    for message in messages:
+        connection.send(message)
+        time.sleep(0.02)
+
+
 def pieces(data, size):
     return [data[start : start + size] for start in range(0, len(data), size)]
 
@@ -87,6 +95,7 @@ class Server:
 
         self.url = eventually(address)[1]
         self.http = httpx.Client(base_url=self.url, timeout=60)
+        self.headers, self._clients = None, [self.http]
         return self
 
     def __exit__(self, *_):
@@ -94,7 +103,8 @@ class Server:
         assert "Traceback" not in self.log.read_text()
 
     def stop(self):
-        self.http.close()
+        for client in self._clients:
+            client.close()
         self.process.terminate()
         return self.process.wait(30)
 
@@ -102,6 +112,18 @@ class Server:
     def workers(self):
         children = psutil.Process(self.process.pid).children()
         return [child for child in children if "meanvc_service.workers" in child.cmdline()]
+
+    def logged(self, event):
+        lines = map(json.loads, self.log.read_text().splitlines())
+        return [line for line in lines if line["event"] == event]
+
+    def acting_as(self, key):
+        """The same server, with this key in every request."""
+        other = copy.copy(self)
+        other.headers = {"Authorization": f"Bearer {key}"}
+        other.http = httpx.Client(base_url=self.url, timeout=60, headers=other.headers)
+        self._clients.append(other.http)
+        return other
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
@@ -125,7 +147,7 @@ class Server:
         url = f"ws{self.url.removeprefix('http')}/v1/stream?{query}"
         return connect(
             url,
-            additional_headers=headers,
+            additional_headers=headers or self.headers,
             subprotocols=subprotocols,
             max_queue=max_queue,
             close_timeout=1,
@@ -140,10 +162,14 @@ class Server:
             return read_to_end(connection)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class RedisServer:
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port, self.folder = probe.getsockname()[1], folder
+        self.port, self.folder = free_port(), folder
         self.url = f"redis://127.0.0.1:{self.port}"
 
     def __enter__(self):

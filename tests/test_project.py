@@ -11,9 +11,9 @@ import pytest
 from meanvc_core.audio.reading import read_path
 from meanvc_core.presets import SAMPLE
 from meanvc_service.problems import KINDS
-from meanvc_service.settings import Settings
 from tests.harness import MEANVC
 from tests.support import ROOT, lag_ms
+from tools import settings_page
 
 
 def run(*command, cwd=ROOT):
@@ -46,11 +46,14 @@ def test_the_readmes_client(server, speech, tmp_path):
     assert abs(lag_ms(speech, converted)) <= 5
 
 
-def test_the_docs_name_every_setting_metric_and_error(server):
+def test_the_settings_page_is_up_to_date():
+    assert (ROOT / "docs/settings.md").read_text() == settings_page.page()
+
+
+def test_the_docs_name_every_metric_and_error(server):
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     metrics = re.findall(r"TYPE (meanvc_\w+)", server.http.get("/metrics").text)
-    names = [f"MEANVC_{name.upper()}" for name in Settings.model_fields]
-    names += [name for name in metrics if not name.endswith("_created")]
+    names = [name for name in metrics if not name.endswith("_created")]
     names += [kind.code for kind in KINDS.values()]
     assert [name for name in names if f"`{name}`" not in docs] == []
 

@@ -19,7 +19,7 @@ from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES, Samples
 LONGEST = 60 * SAMPLE_RATE
 CUT_WITHIN = 10 * SAMPLE_RATE  # of the end of the longest segment
 LEAD_IN = 4 * SAMPLE_RATE  # heard again by the next segment, to learn the speaker's pitch
-LEAD_OUT = SAMPLE_RATE // 5  # the future that the last samples before a cut depend on
+LEAD_OUT = SAMPLE_RATE // 5  # at least: the future that the last samples before a cut depend on
 PAUSE_TOKENS = 5
 FADE = np.linspace(0, 1, TOKEN_SAMPLES, dtype=np.float32)
 
@@ -38,7 +38,8 @@ def convert_blocks(
 ) -> Generator[Samples, None, None]:
     """As many samples out as in, and aligned with them, in blocks of a second or less."""
     overhang = np.zeros(0, np.float32)
-    for converted, start, end in _convert_ahead(_cut(blocks), submit, profile, seed, cores):
+    cut = _cut(blocks, max(LEAD_OUT, profile.chunk_samples + profile.lag_samples))
+    for converted, start, end in _convert_ahead(cut, submit, profile, seed, cores):
         seam = converted[start : start + len(overhang)]
         seam += (overhang - seam) * (1 - FADE[: len(seam)])
         overhang = converted[end : end + len(FADE)]
@@ -72,16 +73,16 @@ def _convert_ahead(
             future.cancel()
 
 
-def _cut(blocks: Iterable[Samples]) -> Iterator[Segment]:
+def _cut(blocks: Iterable[Samples], lead_out: int) -> Iterator[Segment]:
     held: list[Samples] = []
     start = 0
     for block in blocks:
         held.append(block)
-        while sum(map(len, held)) > start + LONGEST + LEAD_OUT:
+        while sum(map(len, held)) > start + LONGEST + lead_out:
             audio = np.concatenate(held)
             earliest = start + LONGEST - CUT_WITHIN
             end = earliest + _quietest(audio[earliest : earliest + CUT_WITHIN])
-            yield Segment(audio[: end + LEAD_OUT], start, end)
+            yield Segment(audio[: end + lead_out], start, end)
             held, start = [audio[end - LEAD_IN :]], LEAD_IN
     if length := sum(map(len, held)):
         yield Segment(np.concatenate(held), start, length)

@@ -1,6 +1,7 @@
 """Writes audio files a block at a time, through FFmpeg's libraries."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO, Literal, TypeAlias
 
 import av
@@ -56,7 +57,8 @@ def _write(
 ) -> None:
     container_format, codec, _ = FORMATS[file_format]
     # Past 4 GB, a WAV file needs its 64-bit form.
-    with av.open(file, "w", container_format, container_options={"rf64": "auto"}) as container:
+    container = av.open(file, "w", container_format, container_options={"rf64": "auto"})
+    try:
         stream = container.add_stream(codec, rate, layout="mono")
         assert isinstance(stream, av.AudioStream)
         written = 0
@@ -64,6 +66,11 @@ def _write(
             frame.pts, written = written, written + frame.samples
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+    except BaseException:
+        with suppress(av.FFmpegError, OSError):  # on a full disk, this would hide the cause
+            container.close()
+        raise
+    container.close()
 
 
 def _resampled(

@@ -17,8 +17,8 @@ from meanvc_core.errors import CheckpointError
 class Checkpoint:
     """Each tensor must be there, in its shape. `finish` objects to any that nobody took."""
 
-    def __init__(self, name: str, tensors: Mapping[str, Any]) -> None:
-        self.name, self.tensors = name, dict(tensors)
+    def __init__(self, name: str, tensors: Mapping[str, Any], published: bool = False) -> None:
+        self.name, self.tensors, self._published = name, dict(tensors), published
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -34,8 +34,10 @@ class Checkpoint:
             return cls(path.name, {k.removeprefix("ema_model."): x for k, x in saved.items()})
 
     @classmethod
-    def of_script(cls, path: Path, script: nn.Module) -> Self:
-        return cls(path.name, {k.removeprefix("m."): x for k, x in script.state_dict().items()})
+    def of_script(cls, path: Path, script: nn.Module, published: bool) -> Self:
+        """A `published` one may hold more than we know of. Running it shows if that matters."""
+        tensors = {name.removeprefix("m."): x for name, x in script.state_dict().items()}
+        return cls(path.name, tensors, published)
 
     def has(self, name: str) -> bool:
         return name in self.tensors
@@ -65,7 +67,8 @@ class Checkpoint:
 
     def finish(self, unused: str) -> None:
         """`unused` is a pattern for the names that the format explains and we do not need."""
-        if left := [name for name in self.tensors if not re.search(unused, name)]:
+        self.tensors = {name: x for name, x in self.tensors.items() if not re.search(unused, name)}
+        if (left := list(self.tensors)) and not self._published:
             more = f" and {len(left) - 3} more" if len(left) > 3 else ""
             raise CheckpointError(
                 f"{self.name} has tensors that this model has no place for: "
@@ -86,7 +89,4 @@ def _reading(path: Path) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:  # each container fails in ways of its own
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        raise CheckpointError(
-            f"{path} is cut off, damaged or not a checkpoint ({cause})."
-        ) from error
+        raise CheckpointError(f"{path} is cut off, damaged or not a checkpoint.") from error

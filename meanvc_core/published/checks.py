@@ -11,6 +11,7 @@ from torch import Tensor
 from meanvc_core.bases import KALDI_WINDOW, MEL_BANDS
 from meanvc_core.errors import CheckpointError
 from meanvc_core.mel import RANGE_DB, mel_spectrogram
+from meanvc_core.nn.attention import HEAD_WIDTH
 from meanvc_core.nn.meanflow.cascade import Cascade, Voice
 from meanvc_core.nn.meanflow.conformer import BNF_WIDTH, CACHED_CHUNKS, TAPS
 from meanvc_core.nn.meanflow.fbank import SPAN_FRAMES, SPAN_STRIDE
@@ -40,7 +41,11 @@ def check_encoder(model: Cascade, original: Any, speech: Samples) -> Finding:
     fbank = model.fbank.of_frames(torch.tensor(speech).unfold(0, KALDI_WINDOW, HOP_SAMPLES))[None]
     stride, limit = model.flow.encoder_frames, CACHED_CHUNKS * encoder.chunk
     layers, calls = len(encoder.layers), fbank.unfold(1, stride + SPAN_FRAMES - SPAN_STRIDE, stride)
-    caches = [torch.zeros(layers, 4, limit, 128), torch.zeros(layers, 1, BNF_WIDTH, TAPS - 1)]
+    heads = BNF_WIDTH // HEAD_WIDTH
+    caches = [
+        torch.zeros(layers, heads, limit, 2 * HEAD_WIDTH),
+        torch.zeros(layers, 1, BNF_WIDTH, TAPS - 1),
+    ]
     if generation == 1:
         caches = [torch.zeros(0, 0, 0, 0)] * 2
     theirs = []
@@ -112,8 +117,9 @@ class _Twins:
         return self._runs[-1][0]
 
     def results(self, name: str) -> Samples:
-        """[2, time, ...]."""
-        return np.concatenate([[result[name][0] for result in run] for run in self._runs], 1)
+        """[2, time, ...], once the stream has settled: its start varies more, and would flatter."""
+        settled = self._runs[len(self._runs) // 4 :]
+        return np.concatenate([[result[name][0] for result in run] for run in settled], 1)
 
 
 def _same(part: str, theirs: Tensor, ours: Tensor) -> Finding:

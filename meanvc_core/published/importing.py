@@ -1,11 +1,11 @@
 """From a release's files, or a fine-tune's, to a bundle that has checked itself."""
 
-import shutil
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import safetensors.numpy
@@ -25,12 +25,15 @@ from meanvc_core.runtime import bundle
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.units import EMBEDDING_WIDTH, SAMPLE_RATE, Samples
 
-CHECKED_SAMPLES = 3 * SAMPLE_RATE
+Say: TypeAlias = Callable[[str], None]
+
+COMPARED_SAMPLES = 3 * SAMPLE_RATE
+STREAMED_SAMPLES = 13 * SAMPLE_RATE  # past where the encoder's offset stops rising
 # The conformance vectors' random weights start so. They make noise, and must not pass for a model.
 STAND_IN_HEAD_BIAS = (0.17633939, -0.05163098, 0.09841549)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     name: str | None = None
     steps: int = 2
@@ -40,54 +43,26 @@ class Options:
     output: Path | None = None
     trust_torchscript: bool = False
 
+    @property
+    def vocoder_futures(self) -> dict[str, int]:
+        return {"fast": self.vocoder_future, "relaxed": REACH_FRAMES}
 
-def import_release(
-    release: Release, files: Files, options: Options, say: Callable[[str], None]
-) -> bundle.Bundle:
+
+def import_release(release: Release, files: Files, options: Options, say: Say) -> bundle.Bundle:
     """Nothing is written to the output folder unless every check passes."""
     say("Reading the checkpoints")
     unchanged = [_is_published(*pair) for pair in zip(release.files, files, strict=True)]
-    for path, known in zip(files[1:], unchanged[1:], strict=True):
-        if not known and not options.trust_torchscript:
-            raise CheckpointError(
-                f"{path} is TorchScript, which holds code, and it is not the published file: it is "
-                "cut off, or someone has changed it. If you trust it, pass --trust-torchscript."
-            )
-    encoder, vocoder = load_script(files.encoder), load_script(files.vocoder)
-    model = _read(release, files, encoder, vocoder, options.steps)
-    futures = {"fast": options.vocoder_future, "relaxed": REACH_FRAMES}
-    manifest = _manifest(release, model, futures, options.name, all(unchanged))
+    model = _read(release, files, unchanged, options, say)
+    manifest = _manifest(release, model, options, all(unchanged))
     output = _free_folder(options.output or bundle.models_folder() / manifest.name)
-
-    speech = read_path(SAMPLE)[:CHECKED_SAMPLES]
-    for check, original in ((checks.check_encoder, encoder), (checks.check_vocoder, vocoder)):
-        try:
-            finding = check(model, original, speech)
-        except (RuntimeError, AttributeError, torch.jit.Error) as error:
-            *_, cause = str(error).strip().splitlines()
-            raise CheckpointError(f"The files do not run as {release.name}: {cause}") from error
-        say(f"Our {finding.part} matches the original: {finding.figure}")
     with tempfile.TemporaryDirectory(prefix=".", dir=output.parent) as scratch:
         (folder := Path(scratch, "bundle")).mkdir()
         manifest.write(folder)
         voices = _preset_voices(model, options.speaker_encoder, folder, say)
-        say("Tracing graphs, and measuring ranges for int8")
-        export.write_graphs(model, voices[0], futures, folder)
-        clips = options.speech or [preset.reference() for preset in presets().values()]
-        ranges = export.input_ranges(model, clips, voices, bool(options.speaker_encoder))
-        (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
-
-        draft = bundle.Bundle.open(folder)
-        exact = Model(draft, "fp32", cache=Path(scratch, "cache"))
-        same, findings = checks.check_graphs(model, exact, voices[0], futures["fast"], speech)
-        say(f"The graphs match PyTorch: {same.figure}")
-        for part, passed, figure in findings:
-            say(f"The {part} in int8: {figure}{'' if passed else ', so it stays in fp32'}")
-            ranges = {k: x for k, x in ranges.items() if passed or not k.startswith(f"{part}.")}
-        (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
+        _write_checked_graphs(model, voices, options, folder, say)
         if output.exists():
             output.rename(Path(scratch, "replaced"))
-        shutil.move(folder, output)
+        folder.rename(output)
     return bundle.Bundle.open(output)
 
 
@@ -100,27 +75,79 @@ def _is_published(file: File, path: Path) -> bool:
     return digest == file.sha256
 
 
-def _read(release: Release, files: Files, encoder: Any, vocoder: Any, steps: int) -> Cascade:
-    encoder_file = Checkpoint.of_script(files.encoder, encoder)
-    shape = {"steps": steps, "encoder_layers": layouts.encoder_layer_count(encoder_file)}
-    model = Cascade(release.flow.model_copy(update=shape)).eval()
+def _read(
+    release: Release, files: Files, unchanged: list[bool], options: Options, say: Say
+) -> Cascade:
+    """The model, once its encoder and vocoder have been run beside the originals."""
+    scripts, tensors = [], []
+    for path, published in zip(files[1:], unchanged[1:], strict=True):
+        if not published and not options.trust_torchscript:
+            raise CheckpointError(
+                f"{path} is TorchScript, which holds code, and it is not the published file: it is "
+                "cut off, or someone has changed it. If you trust it, pass --trust-torchscript."
+            )
+        scripts.append(load_script(path))
+        tensors.append(Checkpoint.of_script(path, scripts[-1], published))
+    layers = (
+        release.flow.encoder_layers if unchanged[1] else layouts.encoder_layer_count(tensors[0])
+    )
+    flow = release.flow.model_copy(update={"steps": options.steps, "encoder_layers": layers})
+    model = Cascade(flow).eval()
     layouts.read_decoder(Checkpoint.open(files.decoder), model.decoder, model.timbre)
-    layouts.read_encoder(encoder_file, model.encoder)
-    layouts.read_vocoder(Checkpoint.of_script(files.vocoder, vocoder), model.vocoder)
+    layouts.read_encoder(tensors[0], model.encoder)
+    layouts.read_vocoder(tensors[1], model.vocoder)
+    speech = read_path(SAMPLE)[:COMPARED_SAMPLES]
+    comparisons = checks.check_encoder, checks.check_vocoder
+    for check, script, file in zip(comparisons, scripts, tensors, strict=True):
+        try:
+            finding = check(model, script, speech)
+        except (RuntimeError, AttributeError, torch.jit.Error) as error:
+            *_, cause = str(error).strip().splitlines()
+            raise CheckpointError(f"The files do not run as {release.name}: {cause}") from error
+        without = f", without {', '.join(file.tensors)}" if file.tensors else ""
+        say(f"Our {finding.part} matches the original{without}: {finding.figure}")
     return model
 
 
 def _manifest(
-    release: Release, model: Cascade, futures: dict[str, int], name: str | None, unchanged: bool
+    release: Release, model: Cascade, options: Options, unchanged: bool
 ) -> bundle.Manifest:
+    speaker = sha256(options.speaker_encoder) if options.speaker_encoder else None
+    unchanged = unchanged and speaker in (None, SPEAKER_SHA256)
     weights: Literal["published", "custom", "stand-in"] = "published" if unchanged else "custom"
+    name = options.name or (release.name if unchanged else f"custom-{release.name}")
     if torch.allclose(model.decoder.head.bias[:3], torch.tensor(STAND_IN_HEAD_BIAS)):
-        weights, name = "stand-in", f"stand-in-{name or release.name}"
-    name = name or (release.name if unchanged else f"custom-{release.name}")
-    if name == bundle.DEFAULT_NAME or (not unchanged and name in [r.name for r in RELEASES]):
+        weights, name = "stand-in", f"stand-in-{options.name or release.name}"
+    taken = {bundle.DEFAULT_NAME, *(r.name for r in RELEASES)} - {release.name * unchanged}
+    if name in taken:
         raise BadRequestError(f"The name {name} stands for other weights. Choose another.")
-    profiles = export.profiles(model.flow, futures)
-    return bundle.Manifest(name=name, profiles=profiles, flow=model.flow, weights=weights)
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise BadRequestError("A name has up to 64 letters, digits, dots, dashes and underscores.")
+    return bundle.Manifest(
+        name=name,
+        profiles=export.profiles(model.flow, options.vocoder_futures),
+        flow=model.flow,
+        weights=weights,
+        speaker_encoder_sha256=speaker,
+    )
+
+
+def _write_checked_graphs(
+    model: Cascade, voices: list[Voice], options: Options, folder: Path, say: Say
+) -> None:
+    say("Tracing graphs, and measuring ranges for int8")
+    export.write_graphs(model, voices[0], options.vocoder_futures, folder)
+    clips = options.speech or [preset.reference() for preset in presets().values()]
+    ranges = export.input_ranges(model, clips, voices[0])
+    (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
+    exact = Model(bundle.Bundle.open(folder), "fp32", cache=folder.with_name("cache"))
+    speech = np.resize(read_path(SAMPLE), STREAMED_SAMPLES)
+    same, findings = checks.check_graphs(model, exact, voices[-1], options.vocoder_future, speech)
+    say(f"The graphs match PyTorch: {same.figure}")
+    for part, passed, figure in findings:
+        say(f"The {part} in int8: {figure}{'' if passed else ', so it stays in fp32'}")
+        ranges = {k: x for k, x in ranges.items() if passed or not k.startswith(f"{part}.")}
+    (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
 
 
 def _free_folder(folder: Path) -> Path:
@@ -138,16 +165,13 @@ def _of_bundle(path: Path) -> bool:
 
 
 @torch.no_grad()
-def _preset_voices(
-    model: Cascade, checkpoint: Path | None, folder: Path, say: Callable[[str], None]
-) -> list[Voice]:
+def _preset_voices(model: Cascade, checkpoint: Path | None, folder: Path, say: Say) -> list[Voice]:
     """With a speaker encoder, the bundle keeps their embeddings. Without, those are made up."""
     references = {name: preset.reference() for name, preset in presets().items()}
     if checkpoint:
         from meanvc_core.published.speaker import embed, read_speaker_encoder  # slow to import
 
-        origin = "published" if sha256(checkpoint) == SPEAKER_SHA256 else "not the published file"
-        say(f"Embedding the presets with {checkpoint.name} ({origin})")
+        say(f"Embedding the presets with {checkpoint.name}")
         encoder = read_speaker_encoder(Checkpoint.open(checkpoint))
         embeddings = {name: embed(encoder, samples) for name, samples in references.items()}
         (folder / bundle.PRESET_EMBEDDINGS).write_bytes(safetensors.numpy.save(embeddings))

@@ -1,6 +1,6 @@
 """Where each published tensor goes in our layers."""
 
-import itertools
+import re
 
 import torch
 
@@ -18,8 +18,8 @@ POINTWISE = (1,)
 
 
 def encoder_layer_count(file: Checkpoint) -> int:
-    present = (any(f"encoders.{n}." in name for name in file.tensors) for n in itertools.count(1))
-    return 1 + len(list(itertools.takewhile(bool, present)))
+    numbers = (re.match(r"encoder\.encoders\.(\d\d?)\.", name) for name in file.tensors)
+    return 1 + max((int(number[1]) for number in numbers if number), default=0)
 
 
 @torch.no_grad()

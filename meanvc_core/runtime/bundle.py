@@ -75,6 +75,7 @@ class Manifest(BaseModel):
     profiles: tuple[Profile, ...]  # the first is the default
     flow: Flow | None = None  # without it, the model has the default architecture
     weights: Literal["published", "custom", "stand-in"] | None = None  # of a mean-flow model
+    speaker_encoder_sha256: str | None = None
 
     @property
     def graphs(self) -> list[str]:
@@ -105,8 +106,8 @@ def models_folder() -> Path:
     return Path(os.environ.get("MEANVC_MODELS_DIR") or user_data_path("meanvc") / "models")
 
 
-def installed_models() -> list[str]:
-    manifests = sorted(models_folder().glob(f"*/{MANIFEST}"))
+def installed_models(folder: Path) -> list[str]:
+    manifests = sorted(folder.glob(f"*/{MANIFEST}"))
     return [DEFAULT_NAME, *(path.parent.name for path in manifests)]
 
 
@@ -125,13 +126,14 @@ class Bundle:
         return bundle
 
     @classmethod
-    def find(cls, model: str) -> Self:
-        """By its folder, or by the name of one in `models_folder`."""
-        named = DEFAULT_BUNDLE if model == DEFAULT_NAME else models_folder() / model
+    def find(cls, model: str, installed: Path | None = None) -> Self:
+        """By its folder, or by the name of one that is installed."""
+        installed = installed or models_folder()
+        named = DEFAULT_BUNDLE if model == DEFAULT_NAME else installed / model
         for folder in (Path(model), named):
             if (folder / MANIFEST).exists():
                 return cls.open(folder)
-        known = ", ".join(installed_models())
+        known = ", ".join(installed_models(installed))
         raise BundleError(
             f"{model} is not a model bundle, nor an installed model ({known}). "
             "See `meanvc models pull --help`."

@@ -61,6 +61,8 @@ class Engine:
         self._pipeline.restart(slot)
 
     def close(self, slot: Slot) -> None:
+        for table in self._pipeline.voices.values():
+            table[slot.index] = 0  # the voice may have been deleted
         heapq.heappush(self._free, slot.index)
 
     def step(self, slots: Sequence[Slot], audio: Samples) -> Samples:

@@ -1,6 +1,6 @@
 """The service's refusals."""
 
-PASSING = frozenset({"full", "draining", "unavailable", "internal", "idle"})
+PASSING = frozenset({"full", "rate_limited", "draining", "unavailable", "internal", "idle"})
 
 
 class ServiceError(Exception):

@@ -155,6 +155,9 @@ class LiveStream:
         for leg in self._legs:
             leg.outbox.put_nowait(json.dumps({"type": "update", **change}))
 
+    def _repeat_update(self) -> None:
+        self._send_update({name: self._query[name] for name in ("voice", "pitch")})
+
     async def _stay_connected(self) -> None:
         pause = FIRST_RETRY_SECONDS
         async with asyncio.TaskGroup() as tasks:
@@ -166,6 +169,7 @@ class LiveStream:
                     tasks.create_task(self._carry(leg))
                     self._settled.set()
                     await leg.replace.wait()
+                if leg or self._legs:  # an old leg is draining, so time is short
                     pause = FIRST_RETRY_SECONDS
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, LAST_RETRY_SECONDS)
@@ -187,7 +191,7 @@ class LiveStream:
             old.heard_until = min(old.heard_until, heard_from)
         self._legs.append(leg := _Leg(socket, self._pushed, heard_from))
         if query != self._query:
-            self._send_update({name: self._query[name] for name in ("voice", "pitch")})
+            self._repeat_update()
         return leg
 
     def _allow_for(self, server_delay_ms: float) -> None:
@@ -216,8 +220,10 @@ class LiveStream:
                     self._playout.write(place + start, message[start:end])
                     place += len(message)
                     self._note_lateness()
-                elif _check(message)["type"] == "draining":
+                elif (notice := _check(message))["type"] == "draining":
                     leg.replace.set()
+                elif notice["type"] == "update_failed":  # so ask for whichever is wanted by then
+                    self._loop.call_later(LAST_RETRY_SECONDS, self._repeat_update)
         except (WebSocketException, ServiceError) as error:
             self._note(error)
         finally:

@@ -22,6 +22,7 @@ Audio: TypeAlias = bytes | str | PathLike[str]
 # Yields a request and is sent its reply, or yields seconds to wait.
 Steps: TypeAlias = Generator[httpx.Request | float, httpx.Response | None, T]
 
+WORTH_RETRYING = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = httpx.Timeout(10, read=3600, write=60)  # a long file is answered when it is converted
 
@@ -68,14 +69,15 @@ class _Calls:
         form, files = {"voice": voice, **options}, {"audio": _upload(audio)}
         return (yield from self._send("POST", "/v1/convert", data=form, files=files)).content
 
-    def token(self) -> Steps[str]:
-        return str((yield from self._send("POST", "/v1/tokens")).json()["token"])
+    def token(self, voice: str | None) -> Steps[str]:
+        reply = yield from self._send("POST", "/v1/tokens", json={"voice": voice})
+        return str(reply.json()["token"])
 
     def _send(self, method: str, path: str, **parts: Any) -> Steps[httpx.Response]:
         for attempt in itertools.count():
             reply = yield self._http.build_request(method, path, **parts)
             assert reply is not None
-            if reply.status_code != httpx.codes.SERVICE_UNAVAILABLE or attempt == self._retries:
+            if reply.status_code not in WORTH_RETRYING or attempt == self._retries:
                 break
             yield float(reply.headers.get("Retry-After", 1))
         assert reply is not None
@@ -129,9 +131,9 @@ class Client:
         """The converted file. Options are model, profile, pitch, seed, format and sample_rate."""
         return self._run(self._calls.convert(audio, voice, options))
 
-    def token(self) -> str:
-        """A token with which a browser can open a stream in the next minute."""
-        return self._run(self._calls.token())
+    def token(self, voice: str | None = None) -> str:
+        """A token with which a browser can open a stream in the next minute, in `voice` or any."""
+        return self._run(self._calls.token(voice))
 
     def _run(self, steps: Steps[T]) -> T:
         reply = None
@@ -181,8 +183,8 @@ class AsyncClient:
     async def convert(self, audio: Audio, voice: str, **options: str | float) -> bytes:
         return await self._run(self._calls.convert(audio, voice, options))
 
-    async def token(self) -> str:
-        return await self._run(self._calls.token())
+    async def token(self, voice: str | None = None) -> str:
+        return await self._run(self._calls.token(voice))
 
     async def _run(self, steps: Steps[T]) -> T:
         reply = None

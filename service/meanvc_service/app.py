@@ -9,13 +9,15 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 
-from meanvc_service.guard import Guard
+from meanvc_service.access.guard import Guard
 from meanvc_service.problems import answer_with_problems
 from meanvc_service.routes import PROBLEMS, convert, status, tokens, voices, webrtc, websocket
 from meanvc_service.service import Service
 from meanvc_service.webrtc.exchange import Exchange
 
 PLAYGROUND = Path(__file__).with_name("playground")
+# Another site could otherwise frame the playground, and have a visitor click in it.
+PAGE_HEADERS = {"Cache-Control": "no-cache", "Content-Security-Policy": "frame-ancestors 'none'"}
 DESCRIPTION = "Streaming voice conversion. Live audio goes over the WebSocket at `/v1/stream`."
 
 
@@ -39,7 +41,7 @@ def create_app(service: Service, exchange: Exchange) -> FastAPI:
     for path in PLAYGROUND.iterdir():
         address = "/" if path.name == "index.html" else f"/{path.name}"
         app.add_route(address, partial(_page_file, path), include_in_schema=False)
-    app.add_middleware(Guard, settings=service.settings)
+    app.add_middleware(Guard, service=service)
     if origins := service.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -48,9 +50,9 @@ def create_app(service: Service, exchange: Exchange) -> FastAPI:
             allow_headers=["Authorization"],
             expose_headers=["Location", "Retry-After"],
         )
-    answer_with_problems(app)
+    answer_with_problems(app, service.metrics.count_error)
     return app
 
 
 async def _page_file(path: Path, _: Request) -> FileResponse:
-    return FileResponse(path, headers={"Cache-Control": "no-cache"})
+    return FileResponse(path, headers=PAGE_HEADERS)

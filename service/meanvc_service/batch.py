@@ -1,13 +1,12 @@
 """Converts files on disk, with a progress bar."""
 
 import math
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import Progress, TaskID
@@ -19,6 +18,7 @@ from meanvc_core.offline import OfflineConverter
 from meanvc_core.references import reference_for
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.units import SAMPLE_RATE, Samples
+from meanvc_service.files import replacing
 from meanvc_service.messages import Conversion
 from meanvc_service.workers.capacity import usable_cores
 
@@ -88,7 +88,7 @@ def convert_all(tasks: list[Task], model: Model, conversion: Conversion) -> bool
             try:
                 with task.source.open("rb") as file, open_recording(file, name) as source:
                     blocks = converter.convert(source, timbre, conversion.pitch, conversion.seed)
-                    with closing(blocks), _replacing(task.output) as output:
+                    with closing(blocks), replacing(task.output) as output:
                         shown = _advancing(progress, bar, blocks, source.stated_seconds)
                         write_like(source, shown, output, task.format)
             except (MeanVCError, OSError) as error:
@@ -101,19 +101,6 @@ def convert_all(tasks: list[Task], model: Model, conversion: Conversion) -> bool
         where = tasks[0].output if len(tasks) == 1 else f"{written} of {len(tasks)} files"
         console.print(f"Wrote {where}")
     return written == len(tasks)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _advancing(

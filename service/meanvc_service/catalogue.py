@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from meanvc_core.errors import BadRequestError
-from meanvc_core.runtime.bundle import Bundle
+from meanvc_core.runtime.bundle import SPEAKER_ENCODER, Bundle
 from meanvc_core.runtime.prepare import Model
 
 log = logging.getLogger(__name__)
@@ -17,13 +17,15 @@ class Catalogue(NamedTuple):
     judge: Model  # of the default architecture, whose encoders tell whether audio holds a voice
 
     @classmethod
-    def open(cls, names_or_folders: Sequence[str], cache: Path) -> Self:
+    def open(cls, names_or_folders: Sequence[str], cache: Path, folder: Path | None = None) -> Self:
         served: dict[str, Model] = {}
-        for bundle in map(Bundle.find, names_or_folders):
+        for bundle in (Bundle.find(model, folder) for model in names_or_folders):
             if (name := bundle.manifest.name) in served:
                 raise BadRequestError(f"Two of the models are named {name!r}. Rename one.")
             if bundle.manifest.weights == "stand-in":
                 log.warning("%s has random weights: it is good for timing, and makes noise.", name)
+            if (link := bundle.folder / SPEAKER_ENCODER).is_symlink() and not link.exists():
+                log.warning("%s has no speaker encoder: %s is gone.", name, link.readlink())
             served[name] = Model(bundle, cache=cache)
         judges = (model for model in served.values() if not model.manifest.flow)
         return cls(served, next(judges, None) or Model(Bundle.open(), cache=cache))

@@ -95,6 +95,12 @@ class Gap(Message):
     samples: int
 
 
+class UpdateFailed(Message):
+    type: Literal["update_failed"] = "update_failed"
+    voice: str
+    message: str
+
+
 class Draining(Message):
     type: Literal["draining"] = "draining"
     deadline_ms: int

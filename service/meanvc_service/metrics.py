@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from meanvc_core.errors import MeanVCError
+from meanvc_service.problems import KINDS, kind_of
+
 # Edges lie on the chunk deadlines (20 and 40 ms) and on a real-time factor of 1.
 CHUNK_SECONDS = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.04, 0.07, 0.2, 1)
 REQUEST_SECONDS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10)
@@ -54,5 +57,13 @@ class Metrics:
         self.worker_restarts = counter(
             "worker_restarts", "Workers replaced after dying or hanging."
         )
+        self.store_up = gauge("store_up", "1 while the voice store answers, and can keep voices.")
+        self.keys_stale = gauge("keys_stale", "1 while the file of keys cannot be read.")
+        self._errors = counter("errors", "Errors told to clients.", "code")
+        for kind in KINDS.values():
+            self._errors.labels(kind.code)
         for reason in ("full", "draining", "busy"):
             self.refusals.labels(reason)
+
+    def count_error(self, error: MeanVCError) -> None:
+        self._errors.labels(kind_of(error).code).inc()

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import socket
 import sys
 import time
@@ -12,8 +13,10 @@ from typing import Any
 import uvicorn
 import uvloop
 
+from meanvc_service.access.keyring import Keyring
 from meanvc_service.app import create_app
 from meanvc_service.catalogue import Catalogue
+from meanvc_service.logs import log_to_stderr
 from meanvc_service.problems import UnavailableError
 from meanvc_service.routes.websocket import MAX_MESSAGE_BYTES
 from meanvc_service.service import Service, run_service
@@ -27,20 +30,25 @@ log = logging.getLogger(__name__)
 
 def serve(settings: Settings) -> None:
     """Returns after SIGINT or SIGTERM."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("aioice").setLevel(logging.WARNING)  # it logs every check, with addresses
+    log_to_stderr()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put audio on a disk
+    keyring = Keyring(settings)
     with _bind(settings.host, settings.port) as listener:
         _drop_stuck_peers(listener, settings.idle_seconds)
-        catalogue = Catalogue.open(settings.model, settings.cache_dir)
+        catalogue = Catalogue.open(settings.model, settings.cache_dir, settings.models_dir)
         capacity = measured_capacity(catalogue, settings.workers, settings.max_streams)
-        uvloop.run(_serve(settings, catalogue, capacity, listener))
+        uvloop.run(_serve(settings, keyring, catalogue, capacity, listener))
 
 
 async def _serve(
-    settings: Settings, catalogue: Catalogue, capacity: Capacity, listener: socket.socket
+    settings: Settings,
+    keyring: Keyring,
+    catalogue: Catalogue,
+    capacity: Capacity,
+    listener: socket.socket,
 ) -> None:
     async with (
-        run_service(settings, catalogue, capacity) as service,
+        run_service(settings, keyring, catalogue, capacity) as service,
         aclosing(Exchange(service)) as exchange,
     ):
         await _Server(service, exchange).serve([listener])
@@ -105,5 +113,6 @@ class _Server(uvicorn.Server):
             log.info("Waiting for open streams and requests. Signal again to stop now.")
         while self._busy and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        self._service.stopping, self.force_exit = True, False  # so that all are told, briefly
+        self._service.stop_sessions()
+        self.force_exit = False  # so that all are told, briefly
         await super().shutdown(sockets)

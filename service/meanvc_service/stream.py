@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -70,9 +69,9 @@ class Stream:
         worker.listeners[key] = self
         worker.send(wire.Open(key, setup))
 
-    def ready(self, voice: str, encoding: str) -> Ready:
+    def ready(self, stream_id: str, voice: str, encoding: str) -> Ready:
         return Ready(
-            stream_id=uuid.uuid4().hex,
+            stream_id=stream_id,
             voice=voice,
             model=self.model,
             profile=self.profile.name,
@@ -81,6 +80,11 @@ class Stream:
             chunk_ms=self.profile.chunk_ms,
             delay_ms=self.profile.chunk_ms + 1000 * self.lag_samples / SAMPLE_RATE,
         )
+
+    @property
+    def seconds_converted_and_skipped(self) -> tuple[float, float]:
+        skipped = self.statistics.gap_samples
+        return (self._collected - skipped) / self._rate, skipped / self._rate
 
     def close(self) -> None:
         self._worker.release(self._key)
@@ -102,7 +106,7 @@ class Stream:
             timbre=timbre or self._setup.timbre,
             semitones=self._setup.semitones if semitones is None else semitones,
         )
-        self._retuned = True
+        self._retuned |= timbre is not None or semitones is not None
 
     async def flush(self, flush_id: FlushId) -> None:
         await self._end_utterance(Flushed(id=flush_id))

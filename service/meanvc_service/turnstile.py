@@ -1,8 +1,8 @@
-"""Bounds the uploads that are worked on, or waiting, at one time."""
+"""Bounds the uploads that are arriving, waiting or worked on at one time."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from meanvc_service.metrics import Metrics
 from meanvc_service.problems import FullError
@@ -11,20 +11,19 @@ MAX_WAITING_UPLOADS = 64
 
 
 class Turnstile:
-    """Lets a few requests work at a time, a bounded number wait, and refuses the rest."""
+    """A bounded number of requests have a place, and a few of those at a time have a `turn`."""
 
-    def __init__(self, places: int, metrics: Metrics) -> None:
-        self._places, self._metrics = asyncio.Semaphore(places), metrics
-        self._room = places + MAX_WAITING_UPLOADS
+    def __init__(self, turns: int, metrics: Metrics) -> None:
+        self.turn, self._metrics = asyncio.Semaphore(turns), metrics
+        self._room = turns + MAX_WAITING_UPLOADS
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    @contextmanager
+    def place(self) -> Iterator[None]:
         if not self._room:
             self._metrics.refusals.labels("busy").inc()
             raise FullError("Too many uploads are waiting. Try again shortly.")
         self._room -= 1
         try:
-            async with self._places:
-                yield
+            yield
         finally:
             self._room += 1

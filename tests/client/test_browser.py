@@ -130,6 +130,7 @@ def test_a_recorded_voice_is_enrolled_reported_and_named_as_text(server, page):
     page.press("#name", "Enter")
     expect(page.locator("#enrol-status")).to_contain_text("s of speech")
     expect(page.locator(".voice:has(:checked) strong")).to_have_text(name)
+    expect(page.locator("#pitch")).to_be_enabled()
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_label(f"Delete {name}").click()
     expect(page.locator(".voice")).to_have_count(6)

@@ -14,10 +14,11 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from meanvc_core.errors import BadRequestError, CheckpointError
+from meanvc_core.nn.meanflow.conformer import Conformer
 from meanvc_core.nn.meanflow.frc import FrcDecoder
 from meanvc_core.nn.meanflow.utte import Utte
 from meanvc_core.published import importing, layouts
-from meanvc_core.published.checkpoint import Checkpoint
+from meanvc_core.published.checkpoint import Checkpoint, load_script
 from meanvc_core.published.download import download
 from meanvc_core.published.importing import Options, import_release
 from meanvc_core.published.releases import File, release_named, sha256
@@ -36,7 +37,7 @@ def files(tmp_path_factory):
 @pytest.fixture
 def refusal(files, tmp_path):
     def refusal(trust=True, name=None, **changed):
-        options = Options(name, output=tmp_path / "bundle", trust_torchscript=trust)
+        options = Options(name=name, output=tmp_path / "bundle", trust_torchscript=trust)
         with pytest.raises((CheckpointError, BadRequestError)) as raised:
             import_release(RELEASE, files._replace(**changed), options, print)
         assert not (tmp_path / "bundle" / "manifest.json").exists()
@@ -110,6 +111,21 @@ def test_a_fine_tune_cannot_take_a_published_name(files, refusal, tmp_path):
     tensors = load_file(files.decoder) | {"proj_out.bias": torch.zeros(80)}
     save_file(tensors, path := tmp_path / "tuned.safetensors")
     assert "stands for other weights" in refusal(name="meanvc2-40ms", decoder=path)
+
+
+def test_a_name_must_be_one_that_serve_can_take(refusal):
+    assert "letters, digits" in refusal(name="a,b/c")
+
+
+def test_only_the_published_encoder_may_hold_more_than_we_know_of(files):
+    extra = {"encoder.extra": torch.zeros(1), "teacher.encoders.6.weight": torch.zeros(1)}
+    tensors = Checkpoint.of_script(files.encoder, load_script(files.encoder), False).tensors | extra
+    layouts.read_encoder(known := Checkpoint("file", tensors, published=True), Conformer(1, 2, 4))
+    assert list(known.tensors) == ["encoder.extra"]
+    unknown = Checkpoint("file", tensors)
+    assert layouts.encoder_layer_count(unknown) == 1
+    with pytest.raises(CheckpointError, match=r"no place for: encoder\.extra\.$"):
+        layouts.read_encoder(unknown, Conformer(1, 2, 4))
 
 
 def test_a_folder_of_other_things_is_not_replaced(refusal, tmp_path):

@@ -30,6 +30,7 @@ from meanvc_core.runtime.bundle import PRESET_EMBEDDINGS, RANGES, Bundle
 from meanvc_core.runtime.engine import Engine
 from meanvc_core.runtime.enrolment import Reference, finish
 from meanvc_core.runtime.prepare import Model
+from meanvc_service.voices.timbres import cache_key
 from meanvc_service.workers import scheduler, wire
 from tests.harness import MEANVC, RedisServer, Server
 from tests.published.stand_ins import write_files
@@ -147,16 +148,17 @@ def test_a_heavy_batch_leaves_time_for_the_default_models_streams(bundles, engin
         V2_40, engines[V2_40].blank_timbre(), bundles[V2_40].manifest.profile(), 0, 0
     )
     light, replies = wire.Setup("base", engine.blank_timbre(), fast, 0, 0), []
-    costs = {heavy.kind: 0.025}  # 2 ms a chunk, of which three fit in 30% of 20 ms
-    rig = scheduler.Scheduler(engines | {"base": engine}, costs, replies.append, lambda: 100)
-    for key, setup in enumerate([light, *[heavy] * 5]):
+    limits = {heavy.kind: 3}
+    rig = scheduler.Scheduler(engines | {"base": engine}, limits, replies.append, lambda: 100)
+    for key, setup in enumerate([*[heavy] * 5, light]):
         rig.accept(wire.Open(key, setup))
-        rig.accept(wire.Convert(key, bytes(4 * setup.profile.chunk_samples), 99, 101))
+        chunk = bytes(4 * setup.profile.chunk_samples)
+        rig.accept(wire.Convert(key, chunk, arrived=99 + key / 1000, deadline=101))
     while rig.work() == 0:
         pass
     for key in range(6):
         rig.accept(wire.Close(key))
-    assert [list(reply.chunks) for reply in replies] == [[0], [1, 2, 3], [4, 5]]
+    assert [list(reply.chunks) for reply in replies] == [[5], [0, 1, 2], [3, 4]]
 
 
 def test_each_model_is_listed_with_its_delay_and_what_it_is(service):
@@ -188,7 +190,7 @@ def test_one_enrolment_serves_every_model(service, bundles, engines, speech):
     assert streams[V2_40].data == pcm.encode(direct, "pcm_s16le")
 
     with redis.from_url(service.store.url) as client:
-        (key,) = client.keys(f"*{voice}")
+        key = f"meanvc:voice:{voice}"
         caches = dict(client.hscan_iter(key, "cache:*"))
         assert len(caches) == 4
         client.hdel(key, *caches)
@@ -196,14 +198,24 @@ def test_one_enrolment_serves_every_model(service, bundles, engines, speech):
         assert service.stream(audio, voice=voice, model=name).data == first.data
 
 
-def test_the_speaker_encoder_runs_for_an_enrolment_and_then_ends(service, speech):
+def test_the_speaker_encoder_runs_for_an_enrolment_and_then_ends(
+    service, bundles, speech, speaker_checkpoint
+):
     def processes():
         return set(psutil.Process(service.process.pid).children(recursive=True))
 
     before = processes()
     voice = service.enrol(saved(speech[:80000])).json()["voice_id"]
     assert processes() == before
-    assert len(service.stream(bytes(640), voice=voice, model=V2_40).data) == 640
+    first = service.stream(bytes(640), voice=voice, model=V2_40).data
+    with redis.from_url(service.store.url) as client:  # as a new import of the model would
+        key = f"meanvc:voice:{voice}"
+        assert client.hdel(key, f"cache:{cache_key(Model(bundles[V2_40]))}")
+    aside = speaker_checkpoint.rename(speaker_checkpoint.with_suffix(".aside"))
+    try:  # the embedding was kept, so nothing needs the encoder
+        assert service.stream(bytes(640), voice=voice, model=V2_40).data == first != b""
+    finally:
+        aside.rename(speaker_checkpoint)
     (error,), _ = service.stream(voice=voice, model=V2_120)
     assert (error["code"], "no speaker encoder" in error["message"]) == ("unfit_voice", True)
 

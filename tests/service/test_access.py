@@ -1,10 +1,8 @@
 import subprocess
-import time
 
 import pytest
 from pydantic import ValidationError
 
-from meanvc_service import tokens
 from meanvc_service.settings import Settings
 from tests.harness import MEANVC, receive
 
@@ -48,7 +46,7 @@ def test_without_keys_other_web_pages_are_kept_out(server):
     assert server.http.get("/v1/voices", headers={"Origin": server.url}).status_code == 200
 
 
-def test_a_token_opens_streams_for_a_minute_and_nothing_else(start_server):
+def test_a_token_opens_streams_and_nothing_else(start_server):
     server = start_server(api_keys="first,second")
     token = server.http.post("/v1/tokens", headers={"Authorization": "Bearer second"}).json()[
         "token"
@@ -61,9 +59,6 @@ def test_a_token_opens_streams_for_a_minute_and_nothing_else(start_server):
     assert server.http.post("/v1/webrtc?voice=lark", headers=bearer).status_code == 422
     assert server.http.post("/v1/tokens", headers=bearer).status_code == 401
     assert server.http.get("/v1/voices", headers=bearer).status_code == 401
-    assert tokens.is_valid(token, [b"second"], time.time() + 30)
-    assert not tokens.is_valid(token, [b"second"], time.time() + 61)
-    assert not tokens.is_valid(token, [b"first"], time.time())
 
 
 def test_listed_origins_may_call(start_server):

@@ -1,8 +1,4 @@
-"""Full servers, stalled and dead workers, unruly clients, and shutdown."""
-
-import time
-from contextlib import suppress
-from functools import partial
+"""Full servers, unruly clients, and shutdown."""
 
 import numpy as np
 import psutil
@@ -10,14 +6,8 @@ import pytest
 from websockets.frames import Frame, Opcode
 
 from meanvc_core.audio import pcm
-from tests.harness import FINISH, eventually, pieces, read_to_end, receive
-from tests.support import decibels, lag_ms, resampled
-
-
-def speak(connection, messages):
-    for message in messages:
-        connection.send(message)
-        time.sleep(0.02)
+from tests.harness import FINISH, eventually, pieces, read_to_end, receive, speak
+from tests.support import decibels
 
 
 def test_a_stream_past_capacity_is_refused_until_one_leaves(start_server):
@@ -32,33 +22,6 @@ def test_a_stream_past_capacity_is_refused_until_one_leaves(start_server):
         second.close_socket()  # gone without a goodbye
         eventually(lambda: server.metric("open_streams") == 1)
         assert server.stream(bytes(640)).close_code == 1000
-
-
-@pytest.mark.parametrize(
-    ("fault", "rate"), [("stall", 16000), ("stall", 44100), ("death", 16000), ("hang", 16000)]
-)
-def test_a_failing_worker_leaves_a_silent_gap_and_the_stream_stays_aligned(
-    start_server, speech, fault, rate
-):
-    server, source = start_server(workers=1), resampled(speech[:96000], rate)
-    messages, (worker,) = pieces(pcm.encode(source, "pcm_s16le"), rate // 25), server.workers
-    with server.connect(sample_rate=rate) as connection:
-        speak(connection, messages[:25])
-        worker.suspend()
-        speak(connection, messages[25:75])
-        {"stall": worker.resume, "death": worker.kill, "hang": partial(worker.wait, 30)}[fault]()
-        speak(connection, messages[75:100])
-        eventually(lambda: server.http.get("/readyz").is_success)
-        speak(connection, [*messages[100:], FINISH])
-        call = read_to_end(connection)
-
-    converted, gaps = call.samples(), call.of_type("gap")
-    assert len(converted) == len(source)
-    assert call.messages[-1]["gap_samples"] == sum(gap["samples"] for gap in gaps) > rate / 2
-    assert not any(converted[gap["offset"] :][: gap["samples"]].any() for gap in gaps)
-    assert abs(lag_ms(source[3 * rate :], converted[3 * rate :], rate)) <= 6
-    assert server.metric("gaps_total") == call.messages[-1]["gaps"] >= 1
-    assert server.metric("worker_restarts_total") == (fault != "stall")
 
 
 def test_a_fast_sender_loses_nothing(start_server, speech):
@@ -111,16 +74,3 @@ def test_streams_that_outstay_the_drain_are_closed(start_server):
         receive(connection)
         server.process.terminate()
         assert read_to_end(connection).close_code == 1012
-
-
-def test_workers_end_with_their_gateway(start_server):
-    server = start_server(workers=2)
-    workers = server.workers
-    server.process.kill()
-
-    def running(worker):
-        with suppress(psutil.NoSuchProcess):
-            return worker.status() != psutil.STATUS_ZOMBIE
-
-    assert len(workers) == 2
-    eventually(lambda: not any(map(running, workers)))

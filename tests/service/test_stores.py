@@ -1,64 +1,20 @@
 """One contract for both stores, and the service on each."""
 
 import asyncio
-import sqlite3
-from contextlib import aclosing, closing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 
 import pytest
-import redis
 
 from meanvc_core.audio import pcm
-from meanvc_service.problems import UnavailableError
-from meanvc_service.voices.redis import RedisStore
-from meanvc_service.voices.sqlite import SqliteStore
+from meanvc_service.problems import TooManyVoicesError, UnavailableError
 from meanvc_service.voices.store import Source, Voice
+from tests.harness import eventually
 from tests.support import saved
 
 pytestmark = pytest.mark.anyio
 
-
-class Sqlite:
-    def __init__(self, folder):
-        self.folder, self.settings = folder / "data", {}
-
-    def open(self):
-        return SqliteStore.open(self.folder)
-
-    def damage_cache(self):
-        self._execute("UPDATE cache SET tensors = CAST(substr(tensors, 1, 999) AS BLOB)")
-
-    def set_format(self, version):
-        self._execute(f"PRAGMA user_version = {version}")
-
-    def _execute(self, query):
-        with closing(sqlite3.connect(self.folder / "voices.sqlite3")) as db, db:
-            db.execute(query)
-
-
-class Redis:
-    def __init__(self, url):
-        self.url, self.settings = url, {"redis_url": url}
-
-    def open(self):
-        return RedisStore.open(self.url)
-
-    def damage_cache(self):
-        with redis.from_url(self.url) as client:
-            for key in client.keys("meanvc:voice:*"):
-                for field, value in client.hscan_iter(key, "cache:*"):
-                    client.hset(key, field, value[:-4] + b"oops")
-
-    def set_format(self, version):
-        with redis.from_url(self.url) as client:
-            client.set("meanvc:format", version)
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def backend(request, tmp_path):
-    if request.param == "redis":
-        return Redis(request.getfixturevalue("redis_server").url)
-    return Sqlite(tmp_path)
+OURS, THEIRS = "ours", "theirs"
 
 
 @pytest.fixture
@@ -72,35 +28,80 @@ def voice(voice_id):
 
 
 async def test_what_is_added_is_there_after_reopening(backend, store):
-    await store.add(voice("a"), Source(b"\0audio", b"\1"), {"model": b"\xfftensors"})
+    await store.add(OURS, voice("a"), Source(b"\0audio", b"\1"), {"model": b"\xfftensors"}, 9)
     async with aclosing(await backend.open()) as again:
-        assert await again.get("a") == voice("a")
-        assert await again.source("a") == (b"\0audio", b"\1")
-        assert await again.cached("a", "model") == b"\xfftensors"
+        assert await again.get(OURS, "a") == voice("a")
+        assert await again.source(OURS, "a") == (b"\0audio", b"\1")
+        assert await again.cached(OURS, "a", "model") == b"\xfftensors"
 
 
 async def test_the_cache_is_by_model(store):
-    await store.add(voice("a"), Source(None, b"embedding"), {"old": b"1"})
-    assert await store.cached("a", "new") is None
+    await store.add(OURS, voice("a"), Source(None, b"embedding"), {"old": b"1"}, 9)
+    assert await store.cached(OURS, "a", "new") is None
     await store.cache("a", "new", b"2")
     await store.cache("a", "new", b"3")
-    assert [await store.cached("a", key) for key in ("old", "new")] == [b"1", b"3"]
+    assert [await store.cached(OURS, "a", key) for key in ("old", "new")] == [b"1", b"3"]
 
 
 async def test_a_deleted_voice_is_wholly_gone_even_if_cached_late(store):
-    await store.add(voice("a"), Source(b"audio"), {"model": b"1"})
-    assert [await store.delete("a"), await store.delete("a")] == [True, False]
+    await store.add(OURS, voice("a"), Source(b"audio"), {"model": b"1"}, 9)
+    assert [await store.delete(OURS, "a"), await store.delete(OURS, "a")] == [True, False]
     await store.cache("a", "model", b"2")
-    found = await store.get("a"), await store.source("a"), await store.cached("a", "model")
+    found = (
+        await store.get(OURS, "a"),
+        await store.source(OURS, "a"),
+        await store.cached(OURS, "a", "model"),
+    )
     assert found == (None, None, None)
-    assert await store.page("", 10) == []
+    assert await store.page(OURS, "", 10) == []
 
 
 async def test_pages_are_in_order_of_id(store):
-    await asyncio.gather(*(store.add(voice(name), Source(b"a"), {}) for name in "dbeac"))
-    assert await store.page("", 2) == [voice("a"), voice("b")]
-    assert await store.page("b", 9) == [voice("c"), voice("d"), voice("e")]
-    assert await store.page("", 0) == await store.page("e", 9) == []
+    await asyncio.gather(*(store.add(OURS, voice(name), Source(b"a"), {}, 9) for name in "dbeac"))
+    assert await store.page(OURS, "", 2) == [voice("a"), voice("b")]
+    assert await store.page(OURS, "b", 9) == [voice("c"), voice("d"), voice("e")]
+    assert await store.page(OURS, "", 0) == await store.page(OURS, "e", 9) == []
+
+
+async def test_another_tenants_voice_does_not_exist(store):
+    await store.add(OURS, voice("a"), Source(b"audio"), {"model": b"1"}, 9)
+    assert not await store.add(THEIRS, voice("a"), Source(b"other"), {}, 9)
+    assert await store.get(THEIRS, "a") is await store.source(THEIRS, "a") is None
+    assert await store.cached(THEIRS, "a", "model") is None
+    assert (await store.page(THEIRS, "", 9), await store.delete(THEIRS, "a")) == ([], False)
+    assert (await store.tenants(), await store.ended(["a"])) == ([OURS], [])
+    assert await store.source(OURS, "a") == Source(b"audio")
+
+
+async def test_enrolments_at_once_cannot_pass_a_tenants_limit(store):
+    adding = (store.add(OURS, voice(name), Source(b"a"), {}, 2) for name in "abcde")
+    results = await asyncio.gather(*adding, return_exceptions=True)
+    assert sum(isinstance(result, TooManyVoicesError) for result in results) == 3
+    assert len(await store.page(OURS, "", 9)) == 2
+    assert await store.add(THEIRS, voice("f"), Source(b"a"), {}, 2)
+
+
+async def test_a_deletion_is_announced_until_the_voice_is_restored(store):
+    await store.add(OURS, voice("a"), Source(b"audio"), {}, 9)
+    await store.delete(OURS, "a")
+    assert await store.ended(["a", "b"]) == ["a"]
+    await store.add(OURS, voice("a"), Source(b"audio"), {}, 9)
+    assert await store.ended(["a"]) == []
+
+
+async def test_a_deleted_voice_leaves_the_disk_too(backend, store):
+    secret = b"a voice that must not outlast its deletion"
+
+    def on_disk():
+        with suppress(FileNotFoundError):
+            return any(secret in path.read_bytes() for path in backend.folder.rglob("*.*"))
+        return True
+
+    await store.add(OURS, voice("a"), Source(secret), {"model": secret}, 9)
+    assert on_disk()
+    await store.delete(OURS, "a")
+    await store.tend()
+    eventually(lambda: not on_disk(), 10)
 
 
 async def test_a_later_format_is_refused(backend, store):
@@ -120,14 +121,3 @@ def test_a_voice_survives_a_restart_and_a_damaged_cache(backend, start_server, s
     second = start_server(**backend.settings)
     assert [second.stream(data, voice=voice_id).data for _ in range(2)] == [expected] * 2
     assert second.metric("voice_cache_misses_total") == second.metric("voice_cache_hits_total") == 1
-
-
-def test_while_redis_is_down_presets_work_and_the_rest_says_so(redis_server, start_server, speech):
-    server = start_server(redis_url=redis_server.url)
-    location = server.enrol(saved(speech)).headers["location"]
-    redis_server.__exit__()
-    reply = server.http.get(location)
-    assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
-    assert len(server.stream(bytes(640)).data) == 640
-    redis_server.__enter__()
-    assert server.http.get(location).status_code == 200

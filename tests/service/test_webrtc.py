@@ -64,7 +64,7 @@ async def test_speech_comes_back_converted_in_continuous_packets(
         await call.connect(voice="lark", profile=profile)
         assert (call.ready["type"], call.ready["encoding"]) == ("ready", codec)
         assert [address.ip for address in udp_addresses(server)] == ["127.0.0.1"]
-        converted = await talk(call, speech[:48000])
+        converted = await talk(call, speech[:64000])
         assert server.metric("open_streams") == 1
     assert abs(lag_ms(speech[: len(converted)], converted)) <= 6
     assert median_pitch(converted) == pytest.approx(245, rel=0.1)

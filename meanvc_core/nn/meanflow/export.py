@@ -1,6 +1,5 @@
 """Writes a MeanVC or MeanVC 2 model as a bundle, with graphs that take one chunk a run."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from meanvc_core.bases import MEL_BANDS
-from meanvc_core.nn.calibration import as_callers_send_it, observing
+from meanvc_core.nn.calibration import GAINS, as_callers_send_it, observing
 from meanvc_core.nn.meanflow.cascade import Cascade, ListeningState, Voice
 from meanvc_core.nn.meanflow.fbank import LEAD_SAMPLES
 from meanvc_core.nn.meanflow.flow import Moment
@@ -28,7 +27,8 @@ INT8_LAYERS = re.compile(
     r"encoder\.subsampler\.(second|out)"
     r"|(encoder|decoder|vocoder)\..*\.(up|down|query|key_value|position|qkv|out)"
 )
-CALIBRATION_FRAMES = 480  # of each clip: whole chunks of every published model
+CALIBRATION_FRAMES = 480  # of each piece: whole chunks of every published model
+MOST_CALIBRATION_PIECES = 60
 
 
 def profiles(flow: bundle.Flow, vocoder_futures: Mapping[str, int]) -> tuple[bundle.Profile, ...]:
@@ -59,26 +59,31 @@ def write_graphs(
 
 
 @torch.no_grad()
-def input_ranges(
-    model: Cascade, speech: Sequence[Samples], voices: Sequence[Voice], real_voices: bool
-) -> Tensors:
-    """Without real voices, what the decoder will be fed is unknown, so it scales row by row."""
+def input_ranges(model: Cascade, speech: Sequence[Samples], voice: Voice) -> Tensors:
+    """What the decoder is fed depends on the voice, which can be any. So it scales row by row."""
     frames, generator = model.flow.encoder_frames, torch.Generator().manual_seed(0)
+    encoder, first_offset = model.encoder, model.encoder.first_offset
     with observing(model, INT8_LAYERS) as ranges:
-        for wave, voice in zip(as_callers_send_it(speech), itertools.cycle(voices)):
+        for index, wave in enumerate(as_callers_send_it(_pieces(speech))):
+            encoder.first_offset = encoder.last_offset if index % 2 else first_offset
             noise = torch.randn(1, CALIBRATION_FRAMES, MEL_BANDS, generator=generator)
-            chunks = zip(
-                torch.split(wave, frames * HOP_SAMPLES, 1),
-                torch.split(noise, frames, 1),
-                strict=False,
-            )
-            for _ in model.stream(chunks, voice, vocoder_future=0):
+            chunks = torch.split(wave, frames * HOP_SAMPLES, 1), torch.split(noise, frames, 1)
+            for _ in model.stream(zip(*chunks, strict=False), voice, vocoder_future=0):
                 pass
-    unknown = torch.tensor([[-math.inf], [math.inf]])
-    return {
-        name: seen if real_voices or not name.startswith("decoder.") else seen + unknown
-        for name, seen in ranges.items()
-    }
+    encoder.first_offset = first_offset
+    for name, seen in ranges.items():
+        if name.startswith("decoder.") or name.endswith(".position.weight"):
+            bound = math.inf if name.startswith("decoder.") else 1  # positions are sines
+            seen[0], seen[1] = -bound, bound
+    return ranges
+
+
+def _pieces(speech: Sequence[Samples]) -> list[Samples]:
+    """Spread over all of the speech, and enough for each gain to be heard."""
+    size = CALIBRATION_FRAMES * HOP_SAMPLES
+    pieces = [clip[at : at + size] for clip in speech for at in range(0, len(clip), size)]
+    count = min(max(len(pieces), len(GAINS)), MOST_CALIBRATION_PIECES)
+    return [pieces[index * len(pieces) // count] for index in range(count)]
 
 
 def _stages(

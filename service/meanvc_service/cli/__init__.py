@@ -5,8 +5,8 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from meanvc_core.errors import MeanVCError, invalid
-from meanvc_service.cli import bench, convert, models, serve, train
+from meanvc_core.errors import MeanVCError, in_full, invalid
+from meanvc_service.cli import bench, convert, models, serve, train, voices
 
 app = typer.Typer(
     help="Streaming voice conversion.",
@@ -19,6 +19,7 @@ app.command()(convert.convert)
 app.command()(convert.sample)
 app.command()(bench.bench)
 app.add_typer(models.app, name="models")
+app.add_typer(voices.app, name="voices")
 app.add_typer(train.app, name="train")
 
 
@@ -26,6 +27,6 @@ def main() -> None:
     try:
         app()
     except (MeanVCError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {in_full(error)}")
     except ValidationError as error:
         sys.exit(f"Error: {invalid(error.errors())}")

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from meanvc_core.errors import BadRequestError
 from meanvc_core.published.releases import RELEASES, Files, release_named
-from meanvc_core.runtime.bundle import DEFAULT_NAME, Bundle, installed_models
+from meanvc_core.runtime.bundle import DEFAULT_NAME, Bundle, installed_models, models_folder
 from meanvc_core.units import Samples
 from meanvc_service.cli.options import ModelChoice, need_extra
 
@@ -39,14 +39,17 @@ VocoderFuture: TypeAlias = Annotated[
 Speech: TypeAlias = Annotated[Path | None, Option(exists=True, file_okay=False, help=SPEECH_HELP)]
 Name: TypeAlias = Annotated[str | None, Option(help="What streams choose it by.")]
 Output: TypeAlias = Annotated[
-    Path | None, Option("--output", "-o", help="Folder of the bundle.", show_default="by its name")
+    Path | None,
+    Option(
+        "--output", "-o", file_okay=False, help="Folder of the bundle.", show_default="by its name"
+    ),
 ]
 
 
 @app.command("list")
 def list_models() -> None:
     """Show the installed models, with the delay of each profile."""
-    for model in installed_models():
+    for model in installed_models(models_folder()):
         bundle = Bundle.find(model)
         delays = ", ".join(f"{p.name} {p.delay_ms:g} ms" for p in bundle.manifest.profiles)
         print(f"{model}\t{delays}\t{bundle.folder}")
@@ -68,7 +71,14 @@ def pull(
     from meanvc_core.published.download import download
     from meanvc_core.published.importing import Options, import_release
 
-    options = Options(name, steps, vocoder_future, speaker_encoder, _clips(speech), output)
+    options = Options(
+        name=name,
+        steps=steps,
+        vocoder_future=vocoder_future,
+        speaker_encoder=speaker_encoder,
+        speech=_clips(speech),
+        output=output,
+    )
     _announce(import_release(*download(release), options, print), options)
 
 
@@ -101,7 +111,13 @@ def import_files(
     from meanvc_core.published.importing import Options, import_release
 
     options = Options(
-        name, steps, vocoder_future, speaker_encoder, _clips(speech), output, trust_torchscript
+        name=name,
+        steps=steps,
+        vocoder_future=vocoder_future,
+        speaker_encoder=speaker_encoder,
+        speech=_clips(speech),
+        output=output,
+        trust_torchscript=trust_torchscript,
     )
     _announce(import_release(release, files, options, print), options)
 

@@ -1,12 +1,10 @@
 """`meanvc serve`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import ValidationError
 from typer import Option
 
-from meanvc_core.errors import BadRequestError, invalid
+from meanvc_service.cli.options import DataDir, RedisUrl, read_settings
 
 
 def serve(
@@ -19,26 +17,12 @@ def serve(
         list[str] | None,
         Option(help="An installed model, or a bundle's folder. Repeat it to serve several."),
     ] = None,
-    data_dir: Annotated[Path | None, Option(help="Where voices are kept.")] = None,
-    redis_url: Annotated[str | None, Option(help="Keep voices in this Redis instead.")] = None,
+    data_dir: DataDir = None,
+    redis_url: RedisUrl = None,
 ) -> None:
     """Run the service. Each option is also MEANVC_<NAME>, and keys are MEANVC_API_KEYS."""
-    given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
-
-    from pydantic_settings import SettingsError
+    settings = read_settings(**locals())
 
     from meanvc_service import server
-    from meanvc_service.settings import Settings
 
-    try:
-        settings = Settings(**given)
-    except ValidationError as error:
-        raise invalid(
-            [
-                {**f, "loc": [f"MEANVC_{part}".upper() for part in f["loc"][:1]]}
-                for f in error.errors()
-            ]
-        ) from error
-    except SettingsError as error:
-        raise BadRequestError(f"{error}: it must be JSON.") from error
     server.serve(settings)

@@ -7,7 +7,7 @@
 // It has the shape of a LiveKit track processor. The microphone is wired only to the network, so
 // on any failure the converted track is silent.
 
-const PASSING = new Set(["full", "draining", "unavailable", "internal", "idle", "network"]);
+const PASSING = new Set(["full", "rate_limited", "draining", "unavailable", "internal", "idle", "network"]);
 const FIRST_RETRY_MS = 200, LAST_RETRY_MS = 3000, CONNECT_MS = 8000, HUNG_MS = 3000;
 const GATHER_MS = 1500;
 const WARM_UP_SECONDS = 0.3, FADE_SECONDS = 0.03; // of a handover
@@ -125,6 +125,7 @@ export class VoiceChanger extends EventTarget {
     if (refusal) throw refusal;
     this.#handOver(leg);
     this.update({}); // with whatever changed meanwhile
+    leg.onUpdateFailed = () => setTimeout(() => leg.closed || this.update({}), LAST_RETRY_MS);
     leg.onDraining = () => leg === this.#current && this.#reconnect(0);
     if (leg.draining) leg.onDraining();
     leg.ended.then((error) => leg === this.#current && this.#fail(error, FIRST_RETRY_MS));
@@ -154,7 +155,7 @@ export class VoiceChanger extends EventTarget {
     // An error that is not the service's, such as from fetching a token, may pass too.
     const passing = !(error instanceof ServiceError) || PASSING.has(error.code);
     if (!this.#current || this.#current.closed) this.#setState(passing ? "reconnecting" : "failed");
-    if (passing) this.#reconnect(retryMs);
+    if (passing) this.#reconnect(error.code === "draining" ? FIRST_RETRY_MS : retryMs);
   }
 
   #setState(state) {
@@ -196,7 +197,8 @@ class Leg {
     } else if (message.type === "draining") {
       this.draining = true;
       this.onDraining?.();
-    } else if (message.type === "error") this.close(new ServiceError(message.code, message.message));
+    } else if (message.type === "update_failed") this.onUpdateFailed?.();
+    else if (message.type === "error") this.close(new ServiceError(message.code, message.message));
   }
 
   close(error = new ServiceError("network", "The connection to the server failed.")) {

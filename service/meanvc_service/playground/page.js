@@ -186,7 +186,7 @@ async function enrol() {
   const { speech_seconds, snr_db, clipped_percent } = voice.reference;
   const noise = snr_db < 20 ? "noisy, so a quieter room would help" : "little noise";
   const clipping = clipped_percent > 0.1 ? `${clipped_percent}% clipped, so try it quieter` : "no clipping";
-  reference = [], models = [];
+  reference = [];
   $("enrol").reset();
   await loadVoices(voice.voice_id);
   say($("enrol-status"), `Enrolled from ${speech_seconds} s of speech: ${noise} (${snr_db} dB), ${clipping}.`);

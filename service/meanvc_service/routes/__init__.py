@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from fastapi import Depends, UploadFile
+from fastapi import Depends
 from starlette.requests import HTTPConnection
 
+from meanvc_service.access.tenants import Caller
 from meanvc_service.problems import Problem
 from meanvc_service.service import Service
 
@@ -14,7 +15,13 @@ async def _service(connection: HTTPConnection) -> Service:
     return service
 
 
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.state.caller
+    return caller
+
+
 Running: TypeAlias = Annotated[Service, Depends(_service)]
+Calling: TypeAlias = Annotated[Caller, Depends(_caller)]
 
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {
@@ -23,8 +30,3 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     }
     for status in ("4XX", "5XX")
 }
-
-
-def name_of(upload: UploadFile) -> str:
-    """How error messages refer to an upload."""
-    return repr(upload.filename[:100]) if upload.filename else "The upload"

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated, BinaryIO
 
 import anyio.from_thread
@@ -20,10 +20,10 @@ from meanvc_core.audio.writing import FORMATS, FileFormat, write_like
 from meanvc_core.errors import BadRequestError
 from meanvc_core.units import Samples
 from meanvc_service.messages import Conversion, SampleRate
-from meanvc_service.problems import DrainingError
-from meanvc_service.routes import Running, name_of
+from meanvc_service.routes import Calling, Running
+from meanvc_service.routes.uploads import UploadRoute, name_of
 
-router = APIRouter(tags=["conversion"])
+router = APIRouter(tags=["conversion"], route_class=UploadRoute)
 
 BLOCK_BYTES = 1 << 18
 
@@ -36,8 +36,12 @@ class ConversionForm(Conversion):
 
 async def _scratch_file() -> AsyncIterator[BinaryIO]:
     """It has no name, so nothing is left on disk whatever happens."""
-    with tempfile.TemporaryFile() as file:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
         yield file
+    finally:
+        with suppress(OSError):  # on a full disk, closing repeats an error that has been reported
+            file.close()
 
 
 @router.post(
@@ -49,34 +53,38 @@ async def convert_file(
     form: Annotated[ConversionForm, Form(media_type="multipart/form-data")],
     output: Annotated[BinaryIO, Depends(_scratch_file)],
     service: Running,
+    caller: Calling,
     request: Request,
 ) -> StreamingResponse:
     service.refuse_if_draining()
     if request.query_params:
         raise BadRequestError("Send options as form fields beside the audio, not in the URL.")
-    setup, loop = await service.set_up(form), asyncio.get_running_loop()
+    setup, loop = await service.set_up(caller, form), asyncio.get_running_loop()
 
     def submit(chunks: Samples, seed: int | None) -> Future[Samples]:
         if anyio.from_thread.run(request.is_disconnected):
             raise BadRequestError("The client left before the conversion ended.")
-        if service.stopping:
-            raise DrainingError
+        session.raise_if_failed()
         converting = service.pool.convert(setup._replace(seed=seed), chunks)
         return asyncio.run_coroutine_threadsafe(converting, loop)
 
-    def convert() -> None:
+    def convert() -> float:
         limit, cores = service.settings.max_file_seconds, len(service.pool.workers)
         with open_recording(form.audio.file, name_of(form.audio), limit) as source:
             blocks = convert_blocks(source, submit, setup.profile, setup.seed, cores)
             with closing(blocks):
                 write_like(source, blocks, output, form.format, form.sample_rate)
+        output.flush()
+        return source.seconds_read
 
     # The reply starts only when all is converted, so a failure is an error and not a short file.
-    async with service.file_conversions.turn():
-        await anyio.to_thread.run_sync(convert)
+    with service.open_session(caller, "file", form.voice, setup) as session:
+        async with service.file_conversions.turn:
+            session.seconds = await anyio.to_thread.run_sync(convert)
     headers = {
         "Content-Length": str(output.seek(0, os.SEEK_END)),
         "Content-Disposition": f'attachment; filename="converted.{form.format}"',
+        "Stream-Id": session.id,
     }
     output.seek(0)
     body = iter(lambda: output.read(BLOCK_BYTES), b"")

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Form, Query, Response, UploadFile
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from meanvc_core.published.embedding import read_embedding
-from meanvc_service.routes import Running, name_of
+from meanvc_service.routes import Calling, Running
+from meanvc_service.routes.uploads import UploadRoute, name_of
 from meanvc_service.voices.store import Voice
 
-router = APIRouter(prefix="/voices", tags=["voices"])
+router = APIRouter(prefix="/voices", tags=["voices"], route_class=UploadRoute)
 
 
 class EnrolmentForm(BaseModel):
@@ -46,31 +47,37 @@ class VoicePage(BaseModel):
 async def enrol_voice(
     form: Annotated[EnrolmentForm, Form(media_type="multipart/form-data")],
     service: Running,
+    caller: Calling,
     response: Response,
 ) -> Voice:
-    async with service.enrolments.turn():
+    async with service.enrolments.turn:
         files = [(upload.file, name_of(upload)) for upload in form.files]
         given = form.embedding
         embedding = read_embedding(given.file, name_of(given)) if given else None
-        voice = await service.voices.enrol(form.name, form.description, files, embedding)
+        voice = await service.voices.enrol(
+            caller.tenant, form.name, form.description, files, embedding
+        )
     response.headers["Location"] = f"/v1/voices/{voice.voice_id}"
     return voice
 
 
 @router.get("")
 async def list_voices(
-    service: Running, after: str | None = None, limit: Annotated[int, Query(ge=1, le=500)] = 100
+    service: Running,
+    caller: Calling,
+    after: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 100,
 ) -> VoicePage:
-    voices = await service.voices.page(after, limit + 1)
+    voices = await service.voices.page(caller.tenant, after, limit + 1)
     more = len(voices) > limit
     return VoicePage(voices=voices[:limit], next=voices[limit - 1].voice_id if more else None)
 
 
 @router.get("/{voice_id}")
-async def get_voice(voice_id: str, service: Running) -> Voice:
-    return await service.voices.get(voice_id)
+async def get_voice(voice_id: str, service: Running, caller: Calling) -> Voice:
+    return await service.voices.get(caller.tenant, voice_id)
 
 
 @router.delete("/{voice_id}", status_code=204)
-async def delete_voice(voice_id: str, service: Running) -> None:
-    await service.voices.delete(voice_id)
+async def delete_voice(voice_id: str, service: Running, caller: Calling) -> None:
+    await service.delete_voice(caller, voice_id)

@@ -9,10 +9,9 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from meanvc_core.audio import pcm
 from meanvc_core.errors import TooLargeError
 from meanvc_service import messages, problems
-from meanvc_service.control import first_to_end, obey, parse
+from meanvc_service.control import Controls, fail_when_idle, parse
 from meanvc_service.messages import Message, StreamParameters
-from meanvc_service.routes import Running
-from meanvc_service.service import Service
+from meanvc_service.routes import Calling, Running
 from meanvc_service.stream import Stream
 
 router = APIRouter()
@@ -22,35 +21,43 @@ GOODBYE_SECONDS = 2  # for an error to reach a client that may not be reading
 
 
 @router.websocket("/stream")
-async def stream_audio(websocket: WebSocket, service: Running) -> None:
+async def stream_audio(websocket: WebSocket, service: Running, caller: Calling) -> None:
     try:
-        parameters = StreamParameters.model_validate(dict(websocket.query_params))
-        setup = await service.set_up(parameters)
-        with service.open_stream(setup, parameters.sample_rate, "websocket") as stream:
-            await _Call(websocket, service, stream, parameters).run()
-        await websocket.close()
-    except WebSocketDisconnect:
-        pass
+        asked = StreamParameters.model_validate(dict(websocket.query_params))
+        setup = await service.set_up(caller, asked)
+        opening = service.open_stream(caller, "websocket", asked.voice, setup, asked.sample_rate)
+        with opening as (session, stream):
+            call = _Call(websocket, Controls(service, session, stream), stream, asked)
+            try:
+                await call.run(session.id, service.settings.idle_seconds)
+            except WebSocketDisconnect:
+                return
+        with suppress(WebSocketDisconnect):
+            await websocket.close()
     except Exception as error:
+        service.metrics.count_error(told := problems.for_the_client(error))
         with suppress(TimeoutError):
             async with asyncio.timeout(GOODBYE_SECONDS):
-                await problems.close_with(websocket, problems.for_the_client(error))
+                await problems.close_with(websocket, told)
 
 
 class _Call:
     def __init__(
-        self, websocket: WebSocket, service: Service, stream: Stream, parameters: StreamParameters
+        self, websocket: WebSocket, controls: Controls, stream: Stream, parameters: StreamParameters
     ) -> None:
-        self._websocket, self._service, self._stream = websocket, service, stream
+        self._websocket, self._controls, self._stream = websocket, controls, stream
         self._parameters = parameters
         self._last_progress = time.monotonic()
 
-    async def run(self) -> None:
+    async def run(self, stream_id: str, idle_seconds: float) -> None:
         """Returns once `done` is sent."""
-        ready = self._stream.ready(self._parameters.voice, self._parameters.encoding)
-        await self._websocket.accept(messages.subprotocol(self._websocket.scope))
+        ready = self._stream.ready(stream_id, self._parameters.voice, self._parameters.encoding)
+        await problems.accept(self._websocket)
         await self._websocket.send_text(ready.to_json())
-        await first_to_end(self._read(), self._write(), self._watch())
+        # A client may be gone, silent, or not reading.
+        advice = "Send audio or a keepalive, and read while you send."
+        idle = fail_when_idle(lambda: self._last_progress, idle_seconds, advice)
+        await self._controls.run_beside(self._read(), self._write(), idle)
 
     async def _read(self) -> None:
         decode = pcm.PcmDecoder(self._parameters.encoding, self._parameters.channels)
@@ -60,7 +67,7 @@ class _Call:
             if isinstance(message, bytes):
                 await self._stream.push(decode(message))
                 continue
-            await obey(message, self._stream, self._service)
+            await self._controls.obey(message)
             if isinstance(message, messages.Finish):
                 break
         while (event := await self._websocket.receive())["type"] != "websocket.disconnect":
@@ -88,12 +95,3 @@ class _Call:
                 if isinstance(output, messages.Done):
                     return
             self._last_progress = time.monotonic()
-
-    async def _watch(self) -> None:
-        """End a call in which nothing moves: a client that is gone, silent or not reading."""
-        limit = self._service.settings.idle_seconds
-        while (left := self._last_progress + limit - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
-        raise problems.IdleError(
-            f"Nothing moved for {limit:g} s. Send audio or a keepalive, and read while you send."
-        )

@@ -20,11 +20,18 @@ from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.reference import ReferenceReport, snr_db
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import SAMPLE_RATE, Samples
+from meanvc_service.access.tenants import Tenant
 from meanvc_service.catalogue import Catalogue
 from meanvc_service.metrics import Metrics
-from meanvc_service.problems import ForbiddenError, UnknownVoiceError
+from meanvc_service.problems import ForbiddenError, UnavailableError, UnknownVoiceError
 from meanvc_service.voices.store import Voice, VoiceStore
-from meanvc_service.voices.timbres import TimbreMaker, as_reference, as_source, cache_key
+from meanvc_service.voices.timbres import (
+    TimbreMaker,
+    as_reference,
+    as_source,
+    cache_key,
+    embedding_key,
+)
 from meanvc_service.workers.pool import Pool
 
 
@@ -53,9 +60,12 @@ class VoiceLibrary:
 
         models = self._catalogue.served.values()
         await asyncio.gather(*(load(name, model) for name in self._presets for model in models))
+        usable = {name for name, _ in self._preset_timbres}
+        self._presets = {name: voice for name, voice in self._presets.items() if name in usable}
 
     async def enrol(
         self,
+        tenant: Tenant,
         name: str,
         description: str,
         files: Sequence[tuple[BinaryIO, str]],
@@ -68,12 +78,15 @@ class VoiceLibrary:
             if (judge := self._catalogue.judge).name in self._catalogue.served:
                 timbres[cache_key(judge)] = timbre
         reference = Reference(samples, embedding)
-        others = [m for m in self._catalogue.served.values() if cache_key(m) not in timbres]
-        try:
-            timbres |= await self._maker.make(reference, others)
-        except UnfitVoiceError:
-            if not timbres:
-                raise
+        refusals = []
+        for model in self._catalogue.served.values():
+            try:
+                if cache_key(model) not in timbres:
+                    await self._maker.make(reference, model, timbres)
+            except UnfitVoiceError as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(self._catalogue.served):
+            raise refusals[0]
         voice = Voice(
             # Ids sort by age, which gives pages a stable order.
             voice_id=f"v{time.time_ns() // 1_000_000:012x}{secrets.token_hex(8)}",
@@ -83,43 +96,46 @@ class VoiceLibrary:
             reference=report,
         )
         caches = {key: timbre.to_bytes() for key, timbre in timbres.items()}
-        await self._store.add(voice, await asyncio.to_thread(as_source, reference), caches)
+        source = await asyncio.to_thread(as_source, reference)
+        await self._store.add(tenant.name, voice, source, caches, tenant.limits.max_voices)
         self._metrics.enrolment_time.observe(time.monotonic() - started)
         return voice
 
-    async def get(self, voice_id: str) -> Voice:
-        if voice := self._presets.get(voice_id) or await self._store.get(voice_id):
+    async def get(self, tenant: Tenant, voice_id: str) -> Voice:
+        if voice := self._presets.get(voice_id) or await self._store.get(tenant.name, voice_id):
             return voice
         raise UnknownVoiceError(voice_id)
 
-    async def page(self, after: str | None, limit: int) -> list[Voice]:
+    async def page(self, tenant: Tenant, after: str | None, limit: int) -> list[Voice]:
         """Presets, then enrolled voices from the oldest, starting after the voice `after`."""
         if after and after not in self._presets:
-            return await self._store.page(after, limit)
+            return await self._store.page(tenant.name, after, limit)
         first = list(self._presets).index(after) + 1 if after else 0
         voices = list(self._presets.values())[first : first + limit]
-        return voices + await self._store.page("", limit - len(voices))
+        return voices + await self._store.page(tenant.name, "", limit - len(voices))
 
-    async def delete(self, voice_id: str) -> None:
+    async def delete(self, tenant: Tenant, voice_id: str) -> None:
         if voice_id in self._presets:
             raise ForbiddenError(f"{voice_id!r} is a preset, and cannot be deleted.")
-        if not await self._store.delete(voice_id):
+        if not await self._store.delete(tenant.name, voice_id):
             raise UnknownVoiceError(voice_id)
 
-    async def timbre(self, voice_id: str, model: Model) -> Timbre:
+    async def timbre(self, tenant: Tenant, voice_id: str, model: Model) -> Timbre:
         """From the cache, or else from the source: after a change of model, or damage."""
-        if voice_id in self._presets:
+        if voice_id in presets():
             if (voice_id, model.name) not in self._preset_timbres:
                 raise UnfitVoiceError(
                     f"The model {model.name!r} has no presets, as it was imported with no speaker "
                     "encoder. Use a voice that was enrolled with an embedding."
                 )
             return self._preset_timbres[voice_id, model.name]
-        if timbre := await self._cached(voice_id, model):
+        if timbre := await self._cached(tenant, voice_id, model):
             return timbre
         # Of the callers that ask at once, only the first does the work.
-        async with self._rebuilding.setdefault(voice_id, asyncio.Lock()):
-            return await self._cached(voice_id, model) or await self._rebuild(voice_id, model)
+        async with self._rebuilding.setdefault(f"{tenant.name}/{voice_id}", asyncio.Lock()):
+            return await self._cached(tenant, voice_id, model) or await self._rebuild(
+                tenant, voice_id, model
+            )
 
     async def _judge(
         self, samples: Samples, clipped_percent: float
@@ -135,17 +151,24 @@ class VoiceLibrary:
         )
         return report, timbre
 
-    async def _cached(self, voice_id: str, model: Model) -> Timbre | None:
-        timbre = Timbre.from_bytes(await self._store.cached(voice_id, cache_key(model)) or b"")
+    async def _cached(self, tenant: Tenant, voice_id: str, model: Model) -> Timbre | None:
+        timbre = Timbre.from_bytes(
+            await self._store.cached(tenant.name, voice_id, cache_key(model)) or b""
+        )
         if timbre:
             self._metrics.cache_hits.inc()
         return timbre
 
-    async def _rebuild(self, voice_id: str, model: Model) -> Timbre:
-        if (source := await self._store.source(voice_id)) is None:
+    async def _rebuild(self, tenant: Tenant, voice_id: str, model: Model) -> Timbre:
+        if (source := await self._store.source(tenant.name, voice_id)) is None:
             raise UnknownVoiceError(voice_id)
         self._metrics.cache_misses.inc()
         reference = await asyncio.to_thread(as_reference, source)
-        (timbre,) = (await self._maker.make(reference, [model])).values()
-        await self._store.cache(voice_id, cache_key(model), timbre.to_bytes())
+        caches, key = {}, embedding_key(model)
+        if key and (kept := await self._store.cached(tenant.name, voice_id, key)):
+            caches = {key: embedding} if (embedding := Timbre.from_bytes(kept)) else {}
+        timbre = await self._maker.make(reference, model, caches)
+        with suppress(UnavailableError):  # a full store can still serve its voices
+            for name, made in caches.items():
+                await self._store.cache(voice_id, name, made.to_bytes())
         return timbre

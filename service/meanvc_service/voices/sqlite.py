@@ -2,17 +2,18 @@
 
 import asyncio
 import itertools
-import logging
+import json
 import sqlite3
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from meanvc_service.problems import UnavailableError
-from meanvc_service.voices.store import FORMAT_VERSION, Source, Voice, check_format
+from meanvc_service.access.tenants import DEFAULT_TENANT
+from meanvc_service.problems import TooManyVoicesError, UnavailableError
+from meanvc_service.voices.store import ENDED_SECONDS, FORMAT_VERSION, Source, Voice, check_format
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # Each takes the file from one format to the next, so a new file and an old one end up alike.
@@ -27,8 +28,14 @@ MIGRATIONS = (
             PRIMARY KEY (id, model)
         )""",
     ),
-    ("ALTER TABLE voices ADD COLUMN embedding BLOB",),
+    (
+        "ALTER TABLE voices ADD COLUMN embedding BLOB",
+        f"ALTER TABLE voices ADD COLUMN tenant TEXT NOT NULL DEFAULT '{DEFAULT_TENANT}'",
+        "CREATE INDEX voices_by_tenant ON voices (tenant, id)",
+        "CREATE TABLE ended (name TEXT PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID",
+    ),
 )
+OWN = "tenant = ? AND id = ?"
 CACHE = "INSERT OR REPLACE INTO cache SELECT id, ?, ? FROM voices WHERE id = ?"
 
 
@@ -46,39 +53,65 @@ class SqliteStore:
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"Cannot open the voice store {path}: {error}.") from error
 
-    async def add(self, voice: Voice, source: Source, caches: Mapping[str, bytes]) -> None:
-        def insert(db: sqlite3.Connection) -> None:
-            row = voice.voice_id, voice.model_dump_json(), source.embedding
-            db.execute("INSERT INTO voices VALUES (?, ?, ?)", row)
+    async def add(
+        self, tenant: str, voice: Voice, source: Source, caches: Mapping[str, bytes], most: int
+    ) -> bool:
+        def insert(db: sqlite3.Connection) -> bool:
+            row = voice.voice_id, voice.model_dump_json(), source.embedding, tenant
+            if not db.execute("INSERT OR IGNORE INTO voices VALUES (?, ?, ?, ?)", row).rowcount:
+                return False
+            count = db.execute("SELECT count(*) FROM voices WHERE tenant = ?", [tenant])
+            if count.fetchone()[0] > most:
+                raise TooManyVoicesError(most)
             if source.flac:
                 db.execute("INSERT INTO audio VALUES (?, ?)", (voice.voice_id, source.flac))
             db.executemany(CACHE, [(*cache, voice.voice_id) for cache in caches.items()])
+            db.execute("DELETE FROM ended WHERE name = ?", [voice.voice_id])
+            return True
 
-        await self._transaction(insert)
+        return await self._transaction(insert)
 
-    async def get(self, voice_id: str) -> Voice | None:
-        records = await self._column("SELECT record FROM voices WHERE id = ?", voice_id)
+    async def get(self, tenant: str, voice_id: str) -> Voice | None:
+        records = await self._column(f"SELECT record FROM voices WHERE {OWN}", tenant, voice_id)
         return Voice.model_validate_json(records[0]) if records else None
 
-    async def page(self, after: str, limit: int) -> list[Voice]:
-        query = "SELECT record FROM voices WHERE id > ? ORDER BY id LIMIT ?"
-        return list(map(Voice.model_validate_json, await self._column(query, after, limit)))
+    async def page(self, tenant: str, after: str, limit: int) -> list[Voice]:
+        query = "SELECT record FROM voices WHERE tenant = ? AND id > ? ORDER BY id LIMIT ?"
+        return list(map(Voice.model_validate_json, await self._column(query, tenant, after, limit)))
 
-    async def source(self, voice_id: str) -> Source | None:
-        query = "SELECT flac, embedding FROM voices LEFT JOIN audio USING (id) WHERE id = ?"
-        row = await self._transaction(lambda db: db.execute(query, [voice_id]).fetchone())
+    async def tenants(self) -> list[str]:
+        return await self._column("SELECT DISTINCT tenant FROM voices ORDER BY tenant")
+
+    async def source(self, tenant: str, voice_id: str) -> Source | None:
+        query = f"SELECT flac, embedding FROM voices LEFT JOIN audio USING (id) WHERE {OWN}"
+        row = await self._transaction(lambda db: db.execute(query, [tenant, voice_id]).fetchone())
         return Source(*row) if row else None
 
-    async def cached(self, voice_id: str, model_key: str) -> bytes | None:
-        query = "SELECT tensors FROM cache WHERE id = ? AND model = ?"
-        return next(iter(await self._column(query, voice_id, model_key)), None)
+    async def cached(self, tenant: str, voice_id: str, model_key: str) -> bytes | None:
+        tables = "cache JOIN voices USING (id)"
+        query = f"SELECT CAST(tensors AS BLOB) FROM {tables} WHERE {OWN} AND model = ?"
+        return next(iter(await self._column(query, tenant, voice_id, model_key)), None)
 
     async def cache(self, voice_id: str, model_key: str, tensors: bytes) -> None:
         await self._column(CACHE, model_key, tensors, voice_id)
 
-    async def delete(self, voice_id: str) -> bool:
-        query = "DELETE FROM voices WHERE id = ?"
-        return await self._transaction(lambda db: db.execute(query, [voice_id]).rowcount > 0)
+    async def delete(self, tenant: str, voice_id: str) -> bool:
+        def remove(db: sqlite3.Connection) -> bool:
+            if found := db.execute(f"DELETE FROM voices WHERE {OWN}", [tenant, voice_id]).rowcount:
+                _end(db, voice_id)
+            return bool(found)
+
+        return await self._transaction(remove)
+
+    async def end(self, name: str) -> None:
+        await self._transaction(lambda db: _end(db, name))
+
+    async def ended(self, names: Sequence[str]) -> list[str]:
+        query = "SELECT name FROM ended WHERE name IN (SELECT value FROM json_each(?))"
+        return await self._column(query, json.dumps(names))
+
+    async def tend(self) -> None:
+        """Deleting overwrites, and each write tidies after itself."""
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._connection.close))
@@ -95,8 +128,14 @@ class SqliteStore:
         try:
             return await asyncio.wrap_future(self._thread.submit(run))
         except sqlite3.Error as error:
-            log.error("The voice store failed: %s", error)
-            raise UnavailableError(f"The voice store failed: {error}. Try again.") from error
+            message = f"The voice store failed: {error}. Try again."
+            raise UnavailableError(message, type(error).__name__) from error
+
+
+def _end(db: sqlite3.Connection, name: str) -> None:
+    now = int(time.time())
+    db.execute("DELETE FROM ended WHERE time < ?", [now - ENDED_SECONDS])
+    db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?)", [name, now])
 
 
 def _connect(path: Path) -> sqlite3.Connection:

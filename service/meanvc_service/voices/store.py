@@ -1,6 +1,7 @@
 """What a voice is, and what any store of voices must do."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,8 @@ from meanvc_core.runtime.reference import ReferenceReport
 from meanvc_service.problems import UnavailableError
 
 FORMAT_VERSION = 2
+VOICE_ID = re.compile("v[0-9a-f]{28}")
+ENDED_SECONDS = 86400  # for a replica that has lost touch to learn of a deletion
 
 
 class Voice(BaseModel):
@@ -31,25 +34,40 @@ class Source(NamedTuple):
 class VoiceStore(Protocol):
     """Keeps each voice's record and source, and caches its tensors for any model.
 
-    A method that cannot reach the store raises `UnavailableError`, and changes all or nothing.
+    To a tenant, another's voice is one that does not exist. A method that cannot reach the store
+    raises `UnavailableError`, and changes all or nothing.
     """
 
-    async def add(self, voice: Voice, source: Source, caches: Mapping[str, bytes]) -> None: ...
+    async def add(
+        self, tenant: str, voice: Voice, source: Source, caches: Mapping[str, bytes], most: int
+    ) -> bool:
+        """False if its id is there already. Refuses if the tenant has `most` voices."""
 
-    async def get(self, voice_id: str) -> Voice | None: ...
+    async def get(self, tenant: str, voice_id: str) -> Voice | None: ...
 
-    async def page(self, after: str, limit: int) -> list[Voice]:
+    async def page(self, tenant: str, after: str, limit: int) -> list[Voice]:
         """The first voices whose ids sort after `after`."""
 
-    async def source(self, voice_id: str) -> Source | None: ...
+    async def tenants(self) -> list[str]:
+        """Those that have voices."""
 
-    async def cached(self, voice_id: str, model_key: str) -> bytes | None: ...
+    async def source(self, tenant: str, voice_id: str) -> Source | None: ...
+
+    async def cached(self, tenant: str, voice_id: str, model_key: str) -> bytes | None: ...
 
     async def cache(self, voice_id: str, model_key: str, tensors: bytes) -> None:
         """Does nothing if the voice is gone, so that a deletion leaves nothing behind."""
 
-    async def delete(self, voice_id: str) -> bool:
-        """Remove all of a voice. False if there was none."""
+    async def delete(self, tenant: str, voice_id: str) -> bool:
+        """Remove all of a voice, and `end` it. False if there was none."""
+
+    async def end(self, name: str) -> None:
+        """Leave word for every replica that a voice or a call is over."""
+
+    async def ended(self, names: Sequence[str]) -> list[str]: ...
+
+    async def tend(self) -> None:
+        """Check that the store is fit to keep voices, and tidy it."""
 
     async def aclose(self) -> None: ...
 

@@ -10,9 +10,10 @@ from aiortc import RTCDataChannel
 from meanvc_core.errors import BadRequestError, TooLargeError
 from meanvc_core.units import SAMPLE_RATE
 from meanvc_service import messages, problems
-from meanvc_service.control import first_to_end, obey, parse
+from meanvc_service.control import Controls, fail_when_idle, parse
 from meanvc_service.messages import Message
 from meanvc_service.service import Service
+from meanvc_service.session import Session
 from meanvc_service.stream import Stream
 from meanvc_service.webrtc.codecs import FRAMES_PER_SECOND
 from meanvc_service.webrtc.peer import Peer
@@ -23,10 +24,11 @@ GOODBYE_SECONDS = 0.5
 
 
 class Call:
-    def __init__(self, peer: Peer, service: Service, stream: Stream, ready: messages.Ready) -> None:
-        self._peer, self._service, self._stream = peer, service, stream
+    def __init__(self, peer: Peer, service: Service, session: Session, stream: Stream) -> None:
+        self.session, self._peer, self._service, self._stream = session, peer, service, stream
+        self._controls = Controls(service, session, stream)
         self._channel: RTCDataChannel | None = None
-        self._unsent: list[Message] = [ready]
+        self._unsent: list[Message] = [stream.ready(session.id, session.voice_id, peer.encoding)]
         self._inbox: asyncio.Queue[str | bytes] = asyncio.Queue()
         self._hung_up, self._finishing = asyncio.Event(), False
         # Silence plays for the stream's delay, so that from then on no chunk's frames come late.
@@ -41,14 +43,19 @@ class Call:
 
     def hang_up(self) -> None:
         self._hung_up.set()
+        self.session.stop()
 
     async def run(self) -> None:
+        # aiortc waits for ever for a peer to connect, and 30 s for one that has vanished.
+        limit = min(SILENT_SECONDS, self._service.settings.idle_seconds)
+        idle = fail_when_idle(lambda: self._peer.last_heard, limit, "Send audio or a keepalive.")
         try:
-            await first_to_end(
-                self._listen(), self._obey(), self._speak(), self._watch(), self._hung_up.wait()
-            )
+            await self._controls.run_beside(self._listen(), self._obey(), self._speak(), idle)
         except Exception as error:
-            self._tell(problems.as_message(problems.for_the_client(error)))
+            self.session.stop(error)
+        if self.session.error:
+            self._service.metrics.count_error(self.session.error)
+            self._tell(problems.as_message(self.session.error))
         if not self._hung_up.is_set():
             with suppress(TimeoutError):  # time for the last packets and message to arrive
                 await asyncio.wait_for(self._hung_up.wait(), GOODBYE_SECONDS)
@@ -69,7 +76,7 @@ class Call:
                 raise BadRequestError("Send JSON text on the data channel, and audio on the track.")
             if not self._finishing:
                 self._finishing = isinstance(message := parse(text), messages.Finish)
-                await obey(message, self._stream, self._service)
+                await self._controls.obey(message)
 
     async def _speak(self) -> None:
         size = self._frame_size
@@ -91,13 +98,6 @@ class Call:
         for _ in range(min(frames, self._silent_frames)):
             self._peer.send(np.zeros(self._frame_size, np.float32))
             self._silent_frames -= 1
-
-    async def _watch(self) -> None:
-        """aiortc waits for ever for a peer to connect, and 30 s for one that has vanished."""
-        limit = min(SILENT_SECONDS, self._service.settings.idle_seconds)
-        while (left := self._peer.last_heard + limit - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
-        raise problems.IdleError(f"No audio or keepalive came for {limit:g} s.")
 
     def _on_state(self) -> None:
         if self._peer.connection.connectionState in ("closed", "failed"):

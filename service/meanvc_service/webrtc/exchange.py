@@ -9,6 +9,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from aiortc import RTCIceServer, RTCSessionDescription
 
 from meanvc_core.errors import BadRequestError
+from meanvc_service.access import tokens
+from meanvc_service.access.tenants import Caller
 from meanvc_service.messages import Conversion
 from meanvc_service.service import Service
 from meanvc_service.settings import Settings, is_loopback
@@ -16,6 +18,8 @@ from meanvc_service.webrtc import internals
 from meanvc_service.webrtc.call import Call
 from meanvc_service.webrtc.offer import vetted
 from meanvc_service.webrtc.peer import Peer
+
+CALL = "c1"
 
 
 class Exchange:
@@ -27,13 +31,16 @@ class Exchange:
             RTCIceServer(server.urls, server.username, server.credential)
             for server in service.settings.ice_servers
         ]
+        self._replica = secrets.token_hex(8)
         self._calls: dict[str, tuple[Call, asyncio.Task[None]]] = {}
 
-    async def answer(self, offer: str, conversion: Conversion, caller: str) -> tuple[str, str]:
-        """The answer's SDP, and the secret that ends the call. `caller` is the client's address."""
+    async def answer(
+        self, offer: str, conversion: Conversion, caller: Caller, sender: str
+    ) -> tuple[str, str]:
+        """The answer's SDP, and the secret that ends the call. `sender` is the client's address."""
         network = _network(self._service.settings)
-        offer = vetted(offer, lambda address: self._may_contact(address, caller, network))
-        setup = await self._service.set_up(conversion)
+        offer = vetted(offer, lambda address: self._may_contact(address, sender, network))
+        setup = await self._service.set_up(caller, conversion)
         async with AsyncExitStack() as stack:
             peer = Peer(network, self._ice_servers)
             stack.push_async_callback(peer.connection.close)
@@ -41,29 +48,40 @@ class Exchange:
                 await peer.set_remote(RTCSessionDescription(offer, "offer"))
             except Exception as error:  # aiortc checks an offer with assertions, among others
                 raise BadRequestError(f"The offer cannot be answered: {error!s:.200}") from error
-            stream = stack.enter_context(
-                self._service.open_stream(setup, peer.codec.rate, "webrtc")
+            session, stream = stack.enter_context(
+                self._service.open_stream(
+                    caller, "webrtc", conversion.voice, setup, peer.codec.rate
+                )
             )
-            call = Call(peer, self._service, stream, stream.ready(conversion.voice, peer.encoding))
+            call = Call(peer, self._service, session, stream)
             await peer.connection.setLocalDescription(await peer.connection.createAnswer())
-            secret = secrets.token_urlsafe(24)
+            # Signed, so that any replica can tell whose call it names.
+            secret = tokens.sign(f"{CALL}.{self._replica}.{session.id}", caller.key)
             self._calls[secret] = (
                 call,
                 asyncio.create_task(self._run(secret, call, stack.pop_all())),
             )
         return peer.connection.localDescription.sdp, secret
 
-    async def hang_up(self, secret: str) -> bool:
-        """False if there is no such call."""
-        if secret not in self._calls:
+    async def hang_up(self, secret: str, caller: Caller | None) -> bool:
+        """False if there is no such call. A caller who has a key must be the call's tenant."""
+        if secret in self._calls:
+            call, task = self._calls[secret]
+            if caller and caller.tenant is not call.session.caller.tenant:
+                return False
+            call.hang_up()
+            await asyncio.wait([task])
+            return True
+        signer = self._service.keyring.signer_of(secret)
+        if not signer or (caller and caller.tenant is not signer.tenant):
             return False
-        call, task = self._calls[secret]
-        call.hang_up()
-        await asyncio.wait([task])
-        return True
+        kind, replica, stream_id, _ = secret.split(".")
+        if elsewhere := kind == CALL and replica != self._replica:
+            await self._service.store.end(stream_id)
+        return elsewhere
 
     async def aclose(self) -> None:
-        await asyncio.gather(*map(self.hang_up, list(self._calls)))
+        await asyncio.gather(*(self.hang_up(secret, None) for secret in list(self._calls)))
 
     async def _run(self, secret: str, call: Call, resources: AsyncExitStack) -> None:
         try:
@@ -76,14 +94,14 @@ class Exchange:
             asyncio.get_running_loop().call_soon(gc.collect)
 
     def _may_contact(
-        self, address: IPv4Address | IPv6Address, caller: str, network: internals.Network
+        self, address: IPv4Address | IPv6Address, sender: str, network: internals.Network
     ) -> bool:
         """Whether to send connectivity checks to an address that a caller only claims."""
         if address.is_loopback:
             return all(map(is_loopback, network.addresses))
         # Behind NAT or a relay, a caller's checks get in only after ours have gone out.
         public = address.is_global and not address.is_multicast
-        return str(address) == caller or (public and bool(self._ice_servers))
+        return str(address) == sender or (public and bool(self._ice_servers))
 
 
 def _network(settings: Settings) -> internals.Network:

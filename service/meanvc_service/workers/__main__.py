@@ -1,7 +1,9 @@
 """A worker process. Its standard input is the socket to its gateway, and it ends when that does."""
 
+import ctypes
 import gc
 import select
+import signal
 import socket
 import sys
 import time
@@ -13,6 +15,7 @@ from meanvc_service.workers.scheduler import Scheduler
 
 READ_BYTES, BACKLOG_BYTES = 1 << 18, 1 << 16
 REFILL_SECONDS = 0.001
+PR_SET_PDEATHSIG = 1
 
 
 def serve(link: socket.socket) -> None:
@@ -44,9 +47,11 @@ def _start(link: socket.socket, start: wire.Start) -> Scheduler:
         engine.warm_up()
     gc.freeze()  # a full collection of everything loaded so far would hold up a step
     reply(wire.Warm())
-    return Scheduler(engines, start.costs, reply, time.monotonic)
+    return Scheduler(engines, start.batch_limits, reply, time.monotonic)
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":  # a hung worker would not notice its socket closing
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     with socket.socket(fileno=sys.stdin.fileno()) as gateway, suppress(ConnectionError):
         serve(gateway)

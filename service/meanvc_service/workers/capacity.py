@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -34,6 +35,7 @@ class Capacity(NamedTuple):
     cores: float
     workers: int
     fixed_streams: int | None = None
+    batch_limits: Mapping[Kind, int] = {}  # while streams with shorter chunks are live
 
     def weight(self, kind: Kind, rate: int, transport: Transport) -> float:
         """A stream's load, where a default stream's is 1."""

@@ -3,18 +3,21 @@
 import asyncio
 import itertools
 import math
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import TypeVar
 
 from meanvc_core.runtime.enrolment import Enrolment, Reference
 from meanvc_core.units import Samples
 from meanvc_service.catalogue import Catalogue
 from meanvc_service.metrics import Metrics
-from meanvc_service.problems import FullError
+from meanvc_service.problems import FullError, UnavailableError
 from meanvc_service.workers import wire
 from meanvc_service.workers.capacity import ROUNDING, Capacity, Kind, Transport
 from meanvc_service.workers.jobs import Job
 from meanvc_service.workers.worker import Worker
+
+T = TypeVar("T")
 
 # Each kind has its own places, so that no enrolment waits for a long file.
 JOBS_OF_A_KIND_PER_WORKER = 3
@@ -25,7 +28,7 @@ class Pool:
         self.capacity, self._metrics = capacity, metrics
         self.keys = itertools.count()
         slot_counts = {name: _slot_count(name, capacity) for name in catalogue.loaded}
-        start = wire.Start(catalogue.loaded, slot_counts, capacity.engine_costs)
+        start = wire.Start(catalogue.loaded, slot_counts, dict(capacity.batch_limits))
         self.workers = [Worker(start, metrics) for _ in range(capacity.workers)]
         self._enrolments = asyncio.Semaphore(JOBS_OF_A_KIND_PER_WORKER * capacity.workers)
         self._segments = asyncio.Semaphore(JOBS_OF_A_KIND_PER_WORKER * capacity.workers)
@@ -71,13 +74,18 @@ class Pool:
 
     async def enrol(self, model: str, reference: Reference, judge: bool) -> Enrolment:
         async with self._enrolments:
-            with self._job() as job:
-                return await job.enrol(model, reference, judge)
+            return await self._run(lambda job: job.enrol(model, reference, judge))
 
     async def convert(self, setup: wire.Setup, chunks: Samples) -> Samples:
         async with self._segments:
-            with self._job() as job:
-                return await job.convert(setup, chunks)
+            return await self._run(lambda job: job.convert(setup, chunks))
+
+    async def _run(self, work: Callable[[Job], Awaitable[T]]) -> T:
+        """Once more if its worker fails, and no more, in case the work is the cause."""
+        with suppress(UnavailableError), self._job() as job:
+            return await work(job)
+        with self._job() as job:
+            return await work(job)
 
     @contextmanager
     def _job(self) -> Iterator[Job]:

@@ -13,10 +13,9 @@ from meanvc_core.runtime.enrolment import Enrolling
 from meanvc_core.runtime.pipeline import Slot
 from meanvc_core.units import TOKEN_SAMPLES
 from meanvc_service.workers import wire
-from meanvc_service.workers.capacity import Costs, Kind
+from meanvc_service.workers.capacity import Kind
 
 MAX_BATCH = 64
-SHARE_OF_A_CHUNK = 0.3
 SHORT_STEP_SAMPLES = 12 * TOKEN_SAMPLES  # delays a live stream by about 3 ms
 # Small steps spend most of their time on reading weights, so a busy worker lets a batch gather.
 GATHER_SECONDS_PER_STREAM, MAX_GATHER_SECONDS = 0.0002, 0.005
@@ -30,12 +29,18 @@ class _Stream:
     kind: Kind
     engine: Engine
     slot: Slot
+    chunk_seconds: float
     queue: deque[wire.Convert | wire.Retune] = field(default_factory=deque)
 
     @property
     def head(self) -> wire.Convert:
         assert isinstance(self.queue[0], wire.Convert)
         return self.queue[0]
+
+    @property
+    def due(self) -> float:
+        """When the audio at its head is a whole chunk late."""
+        return self.head.arrived + self.chunk_seconds
 
     def step_samples(self, most: int) -> int:
         """Whole chunks. An engine that gains nothing from long steps takes one at a time."""
@@ -67,11 +72,12 @@ class Scheduler:
     def __init__(
         self,
         engines: Mapping[str, Engine],
-        costs: Costs,
+        batch_limits: Mapping[Kind, int],
         reply: Callable[[wire.Reply], None],
         clock: Callable[[], float],
     ) -> None:
-        self._engines, self._costs, self._reply, self._clock = engines, costs, reply, clock
+        self._engines, self._batch_limits = engines, batch_limits
+        self._reply, self._clock = reply, clock
         self._streams: dict[int, _Stream] = {}
         # Those with work to do, longest waiting first.
         self._live: dict[int, _Stream] = {}
@@ -88,7 +94,9 @@ class Scheduler:
             case wire.Open(_, setup):
                 engine = self._engines[setup.model]
                 slot = engine.open(setup.timbre, setup.profile, setup.semitones, setup.seed)
-                self._streams[key] = _Stream(key, setup.kind, engine, slot)
+                self._streams[key] = _Stream(
+                    key, setup.kind, engine, slot, setup.profile.chunk_ms / 1000
+                )
             case wire.Enrol(_, model, reference, judge):
                 self._background[key] = self._engines[model].enrol(reference, judge)
             case wire.Close():
@@ -131,7 +139,7 @@ class Scheduler:
         return max(min(s.head.arrived for s in self._live.values()) + patience - now, 0)
 
     def _live_step(self, now: float) -> None:
-        first = next(iter(self._live.values()))
+        first = min(self._live.values(), key=lambda stream: stream.due)
         batch = [s for s in self._live.values() if s.kind == first.kind][: self._batch_limit(first)]
         for stream in batch:
             del self._live[stream.key]
@@ -142,11 +150,10 @@ class Scheduler:
 
     def _batch_limit(self, stream: _Stream) -> int:
         """A heavy model's step must not use up the time of streams with shorter chunks."""
-        chunk = stream.slot.profile.chunk_samples
-        if len(self._engines) > 1:
-            others = (self._streams[key].slot.profile.chunk_samples for key in self._last_live)
-            if (shortest := min(others, default=chunk)) < chunk:
-                return max(int(SHARE_OF_A_CHUNK * shortest / (self._costs[stream.kind] * chunk)), 1)
+        if limit := self._batch_limits.get(stream.kind):
+            chunks = (self._streams[key].slot.profile.chunk_samples for key in self._last_live)
+            if any(chunk < stream.slot.profile.chunk_samples for chunk in chunks):
+                return limit
         return MAX_BATCH
 
     def _background_step(self) -> None:

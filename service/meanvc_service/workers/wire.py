@@ -11,7 +11,7 @@ from meanvc_core.runtime.bundle import Profile
 from meanvc_core.runtime.enrolment import Reference
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.timbre import Timbre
-from meanvc_service.workers.capacity import Costs, Kind
+from meanvc_service.workers.capacity import Kind
 
 SAMPLE_BYTES = 4  # audio travels as float32 bytes, which pickle far quicker than arrays
 
@@ -19,7 +19,7 @@ SAMPLE_BYTES = 4  # audio travels as float32 bytes, which pickle far quicker tha
 class Start(NamedTuple):
     models: dict[str, Model]
     slot_counts: dict[str, int]
-    costs: Costs
+    batch_limits: dict[Kind, int]
 
 
 class Setup(NamedTuple):

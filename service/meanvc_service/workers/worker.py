@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
 # Counted, not timed, so that a pause of the whole machine is not taken for a hung worker.
-PING_SECONDS, HUNG_AFTER_PINGS = 0.5, 10
+PING_SECONDS, HUNG_AFTER_PINGS, HUNG_STARTING_AFTER_PINGS = 0.1, 9, 1200
 # Huge pages would put the whole of each state table in memory for the first stream.
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
 
@@ -95,10 +95,13 @@ class Worker(asyncio.Protocol):
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
         """Returns when the process has ended or hung."""
         self._unanswered_pings = 0
-        while process.returncode is None and self._unanswered_pings < HUNG_AFTER_PINGS:
-            if self.warm.is_set():
+        while process.returncode is None:
+            warm = self.warm.is_set()
+            if self._unanswered_pings >= (HUNG_AFTER_PINGS if warm else HUNG_STARTING_AFTER_PINGS):
+                break
+            if warm:
                 self.send(wire.Ping())
-                self._unanswered_pings += 1
+            self._unanswered_pings += 1
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), PING_SECONDS)
 

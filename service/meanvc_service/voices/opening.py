@@ -1,0 +1,14 @@
+"""Opens the store that the settings name."""
+
+from meanvc_service.settings import Settings
+from meanvc_service.voices.sqlite import SqliteStore
+from meanvc_service.voices.store import VoiceStore
+
+
+async def open_store(settings: Settings, to_read: bool = False) -> VoiceStore:
+    """A store that is only read need not be able to keep voices: they may be moving out of it."""
+    if settings.redis_url is None:
+        return await SqliteStore.open(settings.data_dir)
+    from meanvc_service.voices.redis import RedisStore  # slow to import, and often not needed
+
+    return await RedisStore.open(str(settings.redis_url), settings.redis_durable, to_read)
