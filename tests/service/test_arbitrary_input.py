@@ -16,6 +16,8 @@ from schemathesis.specs.openapi.checks import (
 
 from tests.harness import RedisServer, Server, eventually
 
+schemathesis.serializer.alias("application/sdp", "text/plain")
+
 KEY = "arbitrary-0123456789"
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=9),
