@@ -5,6 +5,7 @@ in windows and pre-emphasis for nothing. A spectrum is its real parts, then its 
 Graphs refer to these functions by name, so bundles need not store the matrices.
 """
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,6 +80,17 @@ def mel_bands(fft_size: int, lowest_hz: float) -> Matrix:
     corners = _mel(mel_corners_hz(lowest_hz))
     bins = _mel(np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE))
     return np.column_stack([np.interp(bins, corners, peak) for peak in np.eye(len(corners))[1:-1]])
+
+
+@cache
+def slaney_bands(fft_size: int) -> Matrix:
+    """[bins, 80] triangles of equal area, on a scale that is linear below 1 kHz."""
+    units = np.linspace(0, 15 + 27 * np.log(SAMPLE_RATE / 2000) / np.log(6.4), MEL_BANDS + 2)
+    corners = np.where(units < 15, units * 200 / 3, 1000 * 6.4 ** ((units - 15) / 27))
+    bins = np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE)
+    triangles = [np.interp(bins, corners, peak) for peak in np.eye(len(corners))[1:-1]]
+    bands: Matrix = np.column_stack(triangles) * 2 / (corners[2:] - corners[:-2])
+    return bands
 
 
 def _mel(hertz: Matrix | float) -> Matrix:

@@ -1,12 +1,10 @@
 """The mel spectrogram that mean-flow decoders make and Vocos reads, on a scale of -1 to 1."""
 
-from functools import cache
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from meanvc_core.bases import MEL_BANDS, Matrix, hann
-from meanvc_core.units import HOP_SAMPLES, SAMPLE_RATE, Samples
+from meanvc_core.bases import hann, slaney_bands
+from meanvc_core.units import HOP_SAMPLES, Samples
 
 WINDOW, FFT = 640, 1024
 RANGE_DB, REFERENCE_DB = 115, 20
@@ -26,18 +24,7 @@ def prompt_spectrogram(wave: Samples) -> Samples:
 
 def _mel(padded: Samples, least_power: float) -> Samples:
     spectrum = np.fft.rfft(sliding_window_view(padded, WINDOW)[::HOP_SAMPLES] * hann(WINDOW), FFT)
-    bands = np.sqrt(spectrum.real**2 + spectrum.imag**2 + least_power) @ _slaney_bands()
+    bands = np.sqrt(spectrum.real**2 + spectrum.imag**2 + least_power) @ slaney_bands(FFT)
     decibels = 20 * np.log10(bands.clip(min=1e-10)) - REFERENCE_DB
     mel: Samples = (2 * decibels / RANGE_DB + 1).clip(-1, 1).astype(np.float32)
     return mel
-
-
-@cache
-def _slaney_bands() -> Matrix:
-    """Triangles of equal area, on a scale that is linear to 1 kHz and logarithmic above."""
-    units = np.linspace(0, 15 + 27 * np.log(SAMPLE_RATE / 2000) / np.log(6.4), MEL_BANDS + 2)
-    corners = np.where(units < 15, units * 200 / 3, 1000 * 6.4 ** ((units - 15) / 27))
-    bins = np.fft.rfftfreq(FFT, 1 / SAMPLE_RATE)
-    triangles = [np.interp(bins, corners, peak) for peak in np.eye(len(corners))[1:-1]]
-    bands: Matrix = np.column_stack(triangles) * 2 / (corners[2:] - corners[:-2])
-    return bands

@@ -4,22 +4,20 @@ Its early layers still carry the voice, and its late layers mostly the words, in
 It is given excerpts as they are, not padded to 30 s, which changes its features little.
 """
 
-import math
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meanvc_core.bases import MEL_BANDS, Matrix
+from meanvc_core.bases import MEL_BANDS, Matrix, slaney_bands
 from meanvc_core.nn.attention import split_heads
 from meanvc_core.nn.basis import Basis
 from meanvc_core.training.config import TrainingError
 from meanvc_core.training.spectra import hann_frames, squared
-from meanvc_core.units import HOP_SAMPLES, SAMPLE_RATE
+from meanvc_core.units import HOP_SAMPLES
 
 WINDOW, POSITIONS = 400, 1500
 VOICE_LAYERS, WORD_LAYERS = 2, 2  # the first and the last so many
@@ -31,15 +29,8 @@ class Heard(NamedTuple):
     words: Tensor  # [B, T, width]
 
 
-def slaney_bands() -> Matrix:
-    """201 bins to 80 triangles of equal area, on a scale that is linear below 1 kHz."""
-    per_mel = math.log(6.4) / 27
-    mels = np.linspace(0, 15 + math.log(8) / per_mel, MEL_BANDS + 2)
-    corners = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * per_mel))
-    hertz = np.fft.rfftfreq(WINDOW, 1 / SAMPLE_RATE)
-    bands = np.column_stack([np.interp(hertz, corners, top) for top in np.eye(len(mels))[1:-1]])
-    scaled: Matrix = bands * 2 / (corners[2:] - corners[:-2])
-    return scaled
+def whisper_bands() -> Matrix:
+    return slaney_bands(WINDOW)
 
 
 class TeacherLayer(nn.Module):
@@ -66,7 +57,7 @@ class Teacher(nn.Module):
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
         self.width, self.voice_width = width, (1 + VOICE_LAYERS) * width
-        self.bands = Basis(slaney_bands)
+        self.bands = Basis(whisper_bands)
         self.conv1 = nn.Conv1d(MEL_BANDS, width, 3, padding=1)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding(POSITIONS, width)
