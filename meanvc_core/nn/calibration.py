@@ -42,7 +42,7 @@ def observing(model: nn.Module, layers: re.Pattern[str]) -> Iterator[dict[str, T
 
 
 def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, Tensor]:
-    voice = None
+    voice, generator = None, torch.Generator().manual_seed(0)
     with observing(model, INT8_LAYERS) as ranges:
         for index, wave in enumerate(as_callers_send_it(speech)):
             (fbank, content, prosody, _), _ = model.analyse(wave)
@@ -50,8 +50,9 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
             own_voice = model.decoder.condition(timbre)
             factor = PITCH_FACTORS[index % len(PITCH_FACTORS)]
             prosody = prosody._replace(pitch_hz=(prosody.pitch_hz * factor).clamp(50, 800))
+            noise = torch.randn(wave.shape, generator=generator)
             for schedule in SCHEDULES.values():
-                model.synthesise(content, prosody, wave, voice or own_voice, schedule)
+                model.synthesise(content, prosody, noise, voice or own_voice, schedule)
             voice = own_voice
     return ranges
 

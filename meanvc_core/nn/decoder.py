@@ -16,6 +16,7 @@ from meanvc_core.nn.timbre import SPEAKER_WIDTH, TIMBRE_WIDTH, Timbre
 from meanvc_core.units import FRAMES_PER_TOKEN
 
 WIDTH, STYLE_WIDTH, RIPPLE_BANDS = 512, 96, 48
+TIME_WAVES = 8
 PAST_CHUNKS = (2, 2, 1, 1)
 CLEANNESS = 0.5  # the recording to imitate: (SNR in dB - 40) / 10
 
@@ -42,6 +43,23 @@ class DecoderState(NamedTuple):
     waiting_level: Past = None
 
 
+class NoiseInputs(nn.Module):
+    """What makes a decoder a mean flow: a noisy mel and two times. They start with no effect."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mel = nn.Linear(FRAMES_PER_TOKEN * MEL_BANDS, WIDTH, bias=False)
+        self.times = nn.Linear(2 * TIME_WAVES, STYLE_WIDTH, bias=False)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def style(self, t: Tensor, r: Tensor) -> Tensor:
+        """It is 0 for one whole step, from 1 to 0, which is all that is served."""
+        angles = torch.stack([1 - t, r], 1)[..., None] * torch.arange(1, 1 + TIME_WAVES).to(t)
+        style: Tensor = self.times(angles.sin().flatten(1))
+        return style
+
+
 class Decoder(nn.Module):
     ripple_hz: Tensor
 
@@ -57,11 +75,23 @@ class Decoder(nn.Module):
         self._blocks = [DiTBlock(WIDTH, 1024, 4, STYLE_WIDTH) for _ in PAST_CHUNKS]
         self.blocks = nn.ModuleList(self._blocks)
         self.head = nn.Linear(WIDTH, FRAMES_PER_TOKEN * MEL_BANDS)
+        self.noise_inputs: NoiseInputs | None = None
 
-    def condition(self, timbre: Timbre, cleanness: Tensor | float = CLEANNESS) -> Conditioning:
-        """`cleanness` is one number, or [B, 1]."""
+    def take_noise(self) -> None:
+        self.noise_inputs = self.noise_inputs or NoiseInputs()
+
+    def condition(
+        self,
+        timbre: Timbre,
+        cleanness: Tensor | float = CLEANNESS,
+        times: tuple[Tensor, Tensor] | None = None,
+    ) -> Conditioning:
+        """`cleanness` is one number, or [B, 1]. `times` are t and r, in training."""
         cleanness = torch.zeros_like(timbre.speaker[:, :1]) + cleanness
-        style = functional.silu(self.style(torch.cat([timbre.speaker, cleanness], -1)))
+        style = self.style(torch.cat([timbre.speaker, cleanness], -1))
+        if self.noise_inputs and times:
+            style = style + self.noise_inputs.style(*times)
+        style = functional.silu(style)
         return Conditioning(
             split_heads(timbre.keys[:, None]),
             split_heads(timbre.values[:, None]),
@@ -76,6 +106,7 @@ class Decoder(nn.Module):
         voice: Conditioning,
         schedule: Schedule,
         state: DecoderState | None = None,
+        noisy: Tensor | None = None,
     ) -> tuple[Tensor, DecoderState]:
         """Whole chunks of content [B, T, 64] to mel [B, 2 T, 80], `schedule.future` tokens late."""
         batch, length, _ = content.shape
@@ -84,8 +115,10 @@ class Decoder(nn.Module):
         rotation = Rotation.at(positions)  # only differences count, so it serves every block
 
         colour = attend(self.query(content), voice.keys, voice.values, schedule.chunk)
-        x = torch.cat([content, colour, as_tokens(self._describe(prosody))], -1)
+        x = torch.cat([content, colour, as_tokens(self.describe(prosody))], -1)
         x = self.embed(x).float() + voice.offset
+        if self.noise_inputs and noisy is not None:
+            x = x + self.noise_inputs.mel(as_tokens(noisy))
         blocks = list(state.blocks)
         for index, block in enumerate(self.blocks):
             before = PAST_CHUNKS[index] * max(schedule.chunk, 2)
@@ -99,7 +132,7 @@ class Decoder(nn.Module):
         mel = as_frames(self.head(plain_norm(x)).float()) + level
         return mel, DecoderState(state.position + length, tuple(blocks), waiting_level)
 
-    def _describe(self, prosody: Prosody) -> Tensor:
+    def describe(self, prosody: Prosody) -> Tensor:
         """Prosody as features. The ripple tells each low mel band how near a harmonic it is."""
         ripple = torch.cos(math.tau * self.ripple_hz / prosody.pitch_hz)
         pitch = torch.cat([ripple, prosody.octaves], -1) * prosody.voicing

@@ -7,6 +7,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from meanvc_core.bases import MEL_BANDS
+from meanvc_core.errors import BundleError
 from meanvc_core.nn.convnext import ConvNeXtState
 from meanvc_core.nn.decoder import Conditioning, Decoder, DecoderState, Schedule
 from meanvc_core.nn.encoders import ContentEncoder, Prosody, ProsodyEncoder
@@ -14,7 +16,7 @@ from meanvc_core.nn.frontend import FrontEnd, Unsteadiness
 from meanvc_core.nn.sequence import Past, delayed
 from meanvc_core.nn.timbre import TimbreEncoder
 from meanvc_core.nn.vocoder import Vocoder, VocoderState
-from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES
+from meanvc_core.units import FRAMES_PER_TOKEN, HOP_SAMPLES, TOKEN_SAMPLES
 
 SCHEDULES = {"fast": Schedule(chunk=1, future=0), "relaxed": Schedule(chunk=2, future=2)}
 LAG_SAMPLES = TOKEN_SAMPLES  # the model is trained to speak this late, before any look-ahead
@@ -53,8 +55,16 @@ class VoiceConverter(nn.Module):
 
     @classmethod
     def load(cls, weights: Path) -> Self:
-        model = cls()
-        model.load_state_dict(load_file(weights))
+        model, tensors = cls(), load_file(weights)
+        # A distilled model has fewer content blocks, and one trained by mean flows takes noise.
+        blocks = sum(name.startswith("content.") and name.endswith(".taps") for name in tensors)
+        del model.content.trunk.blocks[blocks:]
+        if "decoder.noise_inputs.mel.weight" in tensors:
+            model.decoder.take_noise()
+        try:
+            model.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise BundleError(f"{weights} does not hold the default architecture.") from error
         return model.eval()
 
     def analyse(
@@ -80,7 +90,9 @@ class VoiceConverter(nn.Module):
     ) -> tuple[Tensor, SynthesisState]:
         """Samples [B, 320 T], late by `LAG_SAMPLES` and `schedule.future` tokens."""
         decoder, waiting, vocoder = state or SynthesisState()
-        mel, decoder = self.decoder(content, prosody, voice, schedule, decoder)
+        # The decoder's noise is the vocoder's: nothing of its waveform survives in a mel.
+        noisy = noise.reshape(noise.shape[0], -1, HOP_SAMPLES)[..., :MEL_BANDS]
+        mel, decoder = self.decoder(content, prosody, voice, schedule, decoder, noisy)
         if schedule.future:
             late, waiting = delayed(
                 torch.cat(prosody, -1), waiting, FRAMES_PER_TOKEN * schedule.future

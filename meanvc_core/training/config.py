@@ -4,9 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError, model_validator
 
 from meanvc_core.errors import MeanVCError, invalid
+from meanvc_core.runtime.bundle import DEFAULT_NAME
 
 
 class TrainingError(MeanVCError):
@@ -56,31 +57,104 @@ class LossWeights(_Section):
     invariance: float = Field(default=5, ge=0)
 
 
-class RefineConfig(_Section):
+class RunConfig(_Section):
+    """What every stage is told."""
+
     corpora: list[CorpusShare] = Field(min_length=1)
-    weights: FilePath = Field(description="The weights to start from.")
-    teacher: FilePath = Field(description="A Whisper model's `model.safetensors`.")
     output: Path
-    minutes: float = Field(gt=0, description="Of training, after loading and compiling.")
-    steps: int | None = Field(
-        default=None, gt=0, description="Ends the run sooner, and repeatably."
-    )
-    coaches: FilePath | None = Field(
-        default=None, description="An earlier run's `coaches.safetensors`."
-    )
+    minutes: float | None = Field(default=None, gt=0, description="Of training, after loading.")
+    steps: int | None = Field(default=None, gt=0, description="Alone, it makes a run repeatable.")
     checkpoints: int = Field(default=4, ge=1)
+    resume_seconds: float = Field(default=60, ge=0, description="The most work that a kill loses.")
+    bundle: bool = Field(default=True, description="Whether to end by writing one.")
+    name: str = Field(default="custom", pattern=r"^\w[\w.-]{0,63}$")
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    seed: int = 0
+    seed: int = Field(default=0, ge=0)
     learning_rate: float = Field(default=3e-4, gt=0)
     warm_up_steps: int = Field(default=150, ge=1)
     batch: BatchConfig = BatchConfig()
-    losses: LossWeights = LossWeights()
+
+    @model_validator(mode="after")
+    def _needs_an_end(self) -> Self:
+        if not (self.minutes or self.steps):
+            raise ValueError("Give minutes or steps")
+        return self
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8")))
+            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except ValidationError as error:
             raise TrainingError(f"{path}: {invalid(error.errors())}") from error
         except (OSError, ValueError) as error:
             raise TrainingError(f"{path} cannot be read as TOML: {error}") from error
+
+
+class PretrainConfig(RunConfig):
+    teacher: FilePath = Field(description="A Whisper model's `model.safetensors`.")
+    learning_rate: float = Field(default=1e-3, gt=0)
+
+
+class RefineConfig(RunConfig):
+    weights: FilePath = Field(description="The weights to start from.")
+    teacher: FilePath = Field(description="A Whisper model's `model.safetensors`.")
+    coaches: FilePath | None = Field(
+        default=None, description="An earlier run's `coaches.safetensors`."
+    )
+    losses: LossWeights = LossWeights()
+
+
+class PooledRunConfig(RunConfig):
+    pool_batches: int | None = Field(
+        default=None, gt=0, description="Hear this many once, and draw from them. Quick on a CPU."
+    )
+    learning_rate: float = Field(default=1e-4, gt=0)
+
+
+class NewDecoder(_Section):
+    chunking: Literal["frc", "card"]
+    chunk_frames: int = Field(default=4, gt=0)
+    future_frames: int = Field(default=4, ge=0, description="For FRC.")
+    width: int = Field(default=512, ge=16, multiple_of=2)
+
+
+class DecoderRunConfig(PooledRunConfig):
+    model: str = Field(default=DEFAULT_NAME, description="The bundle to start from.")
+    new_decoder: NewDecoder | None = Field(default=None, description="In place of the model's own.")
+    weights: FilePath | None = Field(default=None, description="A checkpoint of `flow` or `dapt`.")
+
+
+class FlowConfig(DecoderRunConfig):
+    instant_share: float = Field(default=0.75, ge=0, le=1, description="With 1, flow matching.")
+    dropped_share: float = Field(default=0.2, ge=0, lt=1, description="With 0, no guidance.")
+
+
+class DaptConfig(DecoderRunConfig):
+    learning_rate: float = Field(default=5e-5, gt=0)
+    realism: float = Field(default=0.5, ge=0)
+
+
+class DistilWeights(_Section):
+    conversion: float = Field(default=1, ge=0)
+    reconstruction: float = Field(default=1, ge=0)
+    realism: float = Field(default=0.1, ge=0)
+    features: float = Field(default=1, ge=0, description="The teacher's content, as a guide.")
+
+
+class DistilConfig(PooledRunConfig):
+    teacher: str = Field(default=DEFAULT_NAME, description="A bundle.")
+    teacher_steps: int = Field(default=2, ge=1, description="If it was trained by mean flows.")
+    content_blocks: int = Field(default=4, ge=1, le=8)
+    losses: DistilWeights = DistilWeights()
+
+
+class FinetuneConfig(PooledRunConfig):
+    speech: Path
+    model: str = DEFAULT_NAME
+    corpora: list[CorpusShare] = []
+    checkpoints: int = 1
+    warm_up_steps: int = 20
+    pool_batches: int | None = 100
+    batch: BatchConfig = BatchConfig(
+        size=8, source_tokens=64, reference_tokens=192, invented_voices=0, round_trips=0.8
+    )

@@ -15,10 +15,10 @@ from meanvc_core.training.likeness import Likeness, Utterance
 from meanvc_core.training.losses import least_squares
 from meanvc_core.training.speaking import Spoken, blurred, partner
 from meanvc_core.training.spectra import DecoderMel
+from meanvc_core.training.stage import Terms
 from meanvc_core.training.teacher import Teacher
 from meanvc_core.units import FRAMES_PER_TOKEN, SAMPLE_RATE, TOKEN_SAMPLES
 
-Terms = dict[str, Tensor]
 ONSET_SAMPLES = 2 * TOKEN_SAMPLES  # the output's start, which precedes what the model has heard
 
 
@@ -30,6 +30,12 @@ class Waves(NamedTuple):
     converted: Tensor
 
 
+def word_head(teacher: Teacher) -> nn.Module:
+    """From the content encoder's few values to the teacher's many."""
+    outputs = losses.FORETOLD_TOKENS * teacher.width
+    return nn.Sequential(nn.Linear(CONTENT_WIDTH, 768), nn.GELU(), nn.Linear(768, outputs))
+
+
 class Coaches(nn.Module):
     """Trained beside the model and never served. A later run may go on from them."""
 
@@ -37,11 +43,7 @@ class Coaches(nn.Module):
         super().__init__()
         self.wave_critics = wave_critics()
         self.voice_critic = VoiceCritic(teacher.voice_width)
-        self.word_head = nn.Sequential(
-            nn.Linear(CONTENT_WIDTH, 768),
-            nn.GELU(),
-            nn.Linear(768, losses.FORETOLD_TOKENS * teacher.width),
-        )
+        self.word_head = word_head(teacher)
 
     def critic_parameters(self) -> list[nn.Parameter]:
         return [*self.wave_critics.parameters(), *self.voice_critic.parameters()]

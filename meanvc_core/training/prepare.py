@@ -15,6 +15,7 @@ from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES, Samples
 
 AUDIBLE = SPEECH_RMS / 4  # a peak
 MARGIN_TOKENS = 7
+LEAST_TUNING_SECONDS = 30
 
 Skip = Callable[[str], None]
 
@@ -25,6 +26,20 @@ def prepare(speakers: Path, output: Path, skip: Skip) -> list[Recording]:
     if not index:
         raise TrainingError(f"{speakers} has no usable speech. Give each speaker a folder in it.")
     return index
+
+
+def prepare_one(speech: Path, output: Path, skip: Skip) -> None:
+    """A corpus of one person, from a recording or a folder of them."""
+    paths = find_audio(speech) if speech.is_dir() else [speech]
+    wave = np.concatenate([np.zeros(0, np.float32), *_speech(paths, skip)])
+    if (seconds := len(wave) // SAMPLE_RATE) < LEAST_TUNING_SECONDS:
+        raise TrainingError(
+            f"{speech} has {seconds} s of sound. Tuning needs {LEAST_TUNING_SECONDS}, and a few "
+            "minutes is better."
+        )
+    write_corpus(
+        output, [(Recording(speaker="", sample_count=len(wave), snr_db=snr_db(wave)), wave)]
+    )
 
 
 def _settings(speakers: Path, skip: Skip) -> Iterable[list[Path]]:

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from meanvc_core.training.chance import uniform
 from meanvc_core.training.config import CorpusShare
 from meanvc_core.training.corpus import FULL_SCALE, Recording, read_corpus
+from meanvc_core.units import SAMPLE_RATE, Samples
 
 SINC_REACH = 12
+CLIPS, CLIP_SAMPLES = 40, 6 * SAMPLE_RATE
 
 
 class Excerpts(NamedTuple):
@@ -66,6 +68,11 @@ class Sampler(nn.Module):
             self.read(start, length, second.long(), speed, reference_samples),
             self.snr_db[chosen],
         )
+
+    def clips(self) -> list[Samples]:
+        """From all over the corpora, to set int8 ranges by."""
+        starts = range(0, len(self.samples), max(len(self.samples) // CLIPS, CLIP_SAMPLES))
+        return [(self.samples[at : at + CLIP_SAMPLES] / FULL_SCALE).cpu().numpy() for at in starts]
 
     def read(
         self, start: Tensor, length: Tensor, offset: Tensor, speed: Tensor, count: int

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from meanvc_core.bases import MEL_BANDS
 from meanvc_core.nn.decoder import Conditioning, Schedule
 from meanvc_core.nn.encoders import Prosody
 from meanvc_core.nn.frontend import power
@@ -55,38 +56,38 @@ def speak(model: VoiceConverter, batch: Batch, schedule: Schedule, config: Batch
     content, _ = model.content(disguised)
     timbre = model.timbre.summarise(model.timbre(reference.fbank)[0], reference.content)
 
-    shift = partner(_usual_pitch(reference.prosody)) / _usual_pitch(prosody)
-    moved = prosody._replace(pitch_hz=(prosody.pitch_hz * shift).clamp(LOWEST_HZ, HIGHEST_HZ))
+    moved = at_pitch(prosody, partner(usual_pitch(reference.prosody)))
     other_voice = model.decoder.condition(Timbre(*map(partner, timbre)), partner(batch.cleanness))
     steered = torch.lerp(content.detach(), content, config.content_feedback)
-    _, converted = _say(model, steered, moved, other_voice, schedule)
+    _, converted = say(model, steered, moved, other_voice, schedule)
 
     # MeanVoiceFlow2's conditioning augmentation: content heard in another voice cannot tell the
     # decoder whose voice to rebuild. Rebuilding never trains the encoder, as that rewards leaks.
-    again = _hear_again(model, converted.detach(), content)
+    again = hear_again(model, converted.detach(), content)
     mixed = torch.where(happens(content, config.round_trips)[..., None], again, content).detach()
     own_voice = model.decoder.condition(timbre, batch.cleanness)
-    mel, rebuilt = _say(model, mixed, prosody, own_voice, schedule)
+    mel, rebuilt = say(model, mixed, prosody, own_voice, schedule)
     content, again = content[:, :-SPARE_TOKENS], again[:, :-SPARE_TOKENS]
     level = prosody.level[:, : mel.shape[1]]
     has_voice = (reference.prosody.voicing.mean(1, keepdim=True) > MIN_VOICED_SHARE).float()
     return Spoken(converted, rebuilt, mel, content, again, reference.content, level, has_voice)
 
 
-def _say(
+def say(
     model: VoiceConverter, content: Tensor, prosody: Prosody, voice: Conditioning, plan: Schedule
 ) -> tuple[Tensor, Tensor]:
     """Mel frames and a wave, without the spare tokens or the wait for look-ahead."""
     tokens = content.shape[1] - SPARE_TOKENS
     frames = FRAMES_PER_TOKEN * tokens
-    mel, _ = model.decoder(blurred(content), prosody, voice, plan)
+    noisy = content.new_empty(*prosody.level.shape[:2], MEL_BANDS).normal_()
+    mel, _ = model.decoder(blurred(content), prosody, voice, plan, noisy=noisy)
     mel = mel.narrow(1, FRAMES_PER_TOKEN * plan.future, frames)
     noise = torch.randn(len(mel), tokens * TOKEN_SAMPLES, device=mel.device)
     wave, _ = model.vocoder(mel, Prosody(*(part[:, :frames] for part in prosody)), noise)
     return mel, wave
 
 
-def _hear_again(model: VoiceConverter, wave: Tensor, content: Tensor) -> Tensor:
+def hear_again(model: VoiceConverter, wave: Tensor, content: Tensor) -> Tensor:
     """The content of an output, completed from `content` where the output ends too soon."""
     missing = LAG_SAMPLES // TOKEN_SAMPLES + SPARE_TOKENS
     spectra, _ = model.front(functional.pad(wave[:, LAG_SAMPLES:], (0, missing * TOKEN_SAMPLES)))
@@ -94,7 +95,12 @@ def _hear_again(model: VoiceConverter, wave: Tensor, content: Tensor) -> Tensor:
     return torch.cat([again[:, :-missing], content[:, -missing:]], 1)
 
 
-def _usual_pitch(prosody: Prosody) -> Tensor:
+def at_pitch(prosody: Prosody, usual_hz: Tensor) -> Prosody:
+    pitch_hz = prosody.pitch_hz * usual_hz / usual_pitch(prosody)
+    return prosody._replace(pitch_hz=pitch_hz.clamp(LOWEST_HZ, HIGHEST_HZ))
+
+
+def usual_pitch(prosody: Prosody) -> Tensor:
     """[B, 1, 1] in hertz: the geometric mean over voiced frames."""
     voiced = (prosody.voicing > SURELY_VOICED).float()
     return USUAL_HZ * time_mean((prosody.pitch_hz / USUAL_HZ).log(), voiced).exp()

@@ -18,6 +18,8 @@ from meanvc_core.published import layouts
 from meanvc_core.published.checkpoint import Checkpoint
 from meanvc_core.published.releases import release_named
 from meanvc_core.published.speaker import read_speaker_encoder
+from meanvc_core.training.config import NewDecoder
+from meanvc_core.training.flows.papers import StudyFlow
 from meanvc_core.training.mean_flow import Draw, mean_flow_loss
 from tests.published.stand_ins import Inventor, normal
 
@@ -203,9 +205,12 @@ def test_speaker_encoder(speaker_checkpoint):
 
 def test_mean_flow_loss(load):
     case, model = {key: x[0] for key, x in vectors("loss_v2_40ms").items()}, load(V2_40)
-    draw = Draw(case["noise"], case["t"], case["r"], case["dropped"].bool())
-    condition, _ = conditioned(model, case["cond"], case)
-    loss, error = mean_flow_loss(model.decoder, case["mel"], condition, draw)
+    flow = StudyFlow(None, NewDecoder(chunking="frc", width=16))
+    flow.decoder, flow.timbre = model.decoder, model.timbre
+    examples = {"features": case["cond"], "embedding": case["spk"]}
+    field, unconditional = (flow.field(examples, x > 0) for x in (case["dropped"], case["t"]))
+    draw = Draw(case["noise"], case["t"], case["r"])
+    loss, error = mean_flow_loss(field, case["mel"], draw, unconditional)
     assert_allclose([loss, error], [case["loss"][0], case["mse"][0]], rtol=1e-4)
 
 

@@ -23,7 +23,7 @@ class CardDecoder(MeanFlowDiT):
     def velocity(self, noisy: Tensor, condition: Tensor, moment: Moment, clean: Tensor) -> Tensor:
         """Of a whole sequence [B, T, 80] at once, after the true mel, as in training."""
         length = noisy.shape[1]
-        frames = torch.arange(length)
+        frames = torch.arange(length, device=noisy.device)
         own = (frames // self.chunk)[:, None] == frames // self.chunk
         earlier = self.sees(0, frames, frames) & ~own
         for_noisy = torch.cat([earlier, own], 1)

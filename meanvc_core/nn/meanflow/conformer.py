@@ -1,5 +1,6 @@
 """Fast-U2++, the streaming conformer whose bottleneck features (BNF) carry what is said."""
 
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -133,10 +134,11 @@ class Conformer(nn.Module):
         self, spans: Tensor, position: Tensor, state: ConformerState = None
     ) -> tuple[Tensor, ConformerState]:
         """Whole chunks of spans [B, N, 7, 80], after `position` [B] others, to [B, N, 256]."""
-        starts = self.first_offset + torch.arange(0, spans.shape[1], self.chunk)
+        count = partial(torch.arange, device=spans.device)
+        starts = self.first_offset + count(0, spans.shape[1], self.chunk)
         offsets = (position[:, None] + starts).clamp(max=self.last_offset)
-        keys_at = offsets[..., None] + torch.arange(-CACHED_CHUNKS * self.chunk, self.chunk)
-        angles = keys_at[..., None] * 10000 ** -(torch.arange(0, BNF_WIDTH, 2) / BNF_WIDTH)
+        keys_at = offsets[..., None] + count(-CACHED_CHUNKS * self.chunk, self.chunk)
+        angles = keys_at[..., None] * 10000 ** -(count(0, BNF_WIDTH, 2) / BNF_WIDTH)
         places = torch.stack([angles.sin(), angles.cos()], -1).flatten(3)
         bias = (keys_at < 0)[:, :, None, None] * HIDDEN
 

@@ -60,7 +60,7 @@ class TimeEmbedding(nn.Module):
         )
 
     def forward(self, time: Tensor) -> Tensor:
-        angles = time[:, None] * 1000 * 10000 ** -torch.linspace(0, 1, TIME_RATES)
+        angles = time[:, None] * 1000 * 10000 ** -torch.linspace(0, 1, TIME_RATES).to(time)
         embedded: Tensor = self.layers(torch.cat([angles.sin(), angles.cos()], -1))
         return embedded
 

@@ -17,7 +17,7 @@ class FrcDecoder(MeanFlowDiT):
 
     def velocity(self, noisy: Tensor, condition: Tensor, moment: Moment) -> Tensor:
         """Of a whole sequence [B, T, 80] at once, as in training."""
-        frames = torch.arange(noisy.shape[1])
+        frames = torch.arange(noisy.shape[1], device=noisy.device)
         rotation = Rotation.at(frames[None])
         views = [View(~self.sees(at, frames, frames) * HIDDEN) for at in range(len(self.stack))]
         rows = self.draft(noisy, condition, moment, rotation).rows

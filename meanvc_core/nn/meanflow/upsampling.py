@@ -11,9 +11,9 @@ from meanvc_core.nn.sequence import Past, delayed
 def upsample(features: Tensor, position: Tensor, past: Past = None) -> tuple[Tensor, Past]:
     """[B, N, D], after `position` [B] others, to [B, 4 N, D]: each is reached in four steps."""
     before, past = delayed(features, past, 1)
-    is_first = position[:, None] + torch.arange(features.shape[1]) == 0
+    is_first = position[:, None] + torch.arange(features.shape[1]).to(position) == 0
     change = (features - before) * ~is_first[..., None]
-    left_to_go = torch.arange(SPAN_STRIDE - 1, -1, -1)[:, None] / SPAN_STRIDE
+    left_to_go = torch.arange(SPAN_STRIDE - 1, -1, -1).to(features)[:, None] / SPAN_STRIDE
     return (features[:, :, None] - left_to_go * change[:, :, None]).flatten(1, 2), past
 
 

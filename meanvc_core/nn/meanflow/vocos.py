@@ -93,7 +93,7 @@ class Vocos(nn.Module):
 
     def inverse_stft(self, spectra: Tensor) -> Tensor:
         frames = self.frames(spectra)
-        power = torch.hann_window(FILTER_FFT).square().expand_as(frames)
+        power = torch.hann_window(FILTER_FFT).to(frames).square().expand_as(frames)
         wave, weight = (overlap_add(functional.pad(x, (0, 0, 0, 1)))[0] for x in (frames, power))
         return wave[:, OVERLAP_LAG_SAMPLES:] / weight[:, OVERLAP_LAG_SAMPLES:]
 

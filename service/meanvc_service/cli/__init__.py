@@ -6,7 +6,7 @@ import typer
 from pydantic import ValidationError
 
 from meanvc_core.errors import MeanVCError, in_full, invalid
-from meanvc_service.cli import bench, convert, models, serve, train, voices
+from meanvc_service.cli import bench, convert, evaluate, models, serve, train, voices
 
 app = typer.Typer(
     help="Streaming voice conversion.",
@@ -18,6 +18,7 @@ app.command()(serve.serve)
 app.command()(convert.convert)
 app.command()(convert.sample)
 app.command()(bench.bench)
+app.command("eval")(evaluate.evaluate)
 app.add_typer(models.app, name="models")
 app.add_typer(voices.app, name="voices")
 app.add_typer(train.app, name="train")

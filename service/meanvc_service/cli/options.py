@@ -12,7 +12,11 @@ from meanvc_core.errors import BadRequestError, invalid
 if TYPE_CHECKING:
     from meanvc_service.settings import Settings
 
-EXTRAS = {"torch": ("torch", "onnxscript"), "published": ("torch", "onnxscript", "transformers")}
+EXTRAS = {
+    "eval": ("torch", "transformers", "jiwer", "librosa", "speechmos", "webrtcvad", "zhconv"),
+    "torch": ("torch", "onnxscript", "tensorboard"),
+    "published": ("torch", "onnxscript", "transformers"),
+}
 
 
 def _first(models: str) -> str:

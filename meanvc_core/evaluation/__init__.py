@@ -1,0 +1,1 @@
+"""Scores a bundle. Nothing in training imports this: a judge must never be a loss."""

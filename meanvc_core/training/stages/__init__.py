@@ -1,0 +1,1 @@
+"""Each stage is one way of learning. `run` drives any of them."""
