@@ -154,6 +154,7 @@ class FinetuneConfig(PooledRunConfig):
     corpora: list[CorpusShare] = []
     checkpoints: int = 1
     warm_up_steps: int = 20
+    learning_rate: float = 2e-4
     pool_batches: int | None = 100
     batch: BatchConfig = BatchConfig(
         size=8, source_tokens=64, reference_tokens=192, invented_voices=0, round_trips=0.8
