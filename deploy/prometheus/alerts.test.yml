@@ -35,6 +35,16 @@ tests:
         eval_time: 3m
         exp_samples: [{ labels: '{alertname="MeanvcDown"}', value: 1 }]
 
+  - name: the store comes back empty
+    interval: 1m
+    input_series:
+      - { series: 'up{job="meanvc"}', values: 1x20 }
+      - { series: meanvc_store_losses_total, values: 0x8 1x12 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 12m
+        exp_samples: [{ labels: '{alertname="MeanvcStoreLost"}', value: 1 }]
+
   - name: no replica is found
     interval: 1m
     input_series:

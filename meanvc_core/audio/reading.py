@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -73,8 +73,7 @@ class Recording:
                 frame.pts = None  # recorders' clocks have jumps, which would be filled or cut
                 self.seconds_read += frame.samples / frame.sample_rate
                 if self.seconds_read > self._max_seconds:
-                    limit = f"{self._max_seconds:.0f} seconds"
-                    raise TooLargeError(f"{self._name} runs past {limit}. Send a shorter part.")
+                    raise _too_long(self._name, self._max_seconds)
                 yield frame
         except av.FFmpegError as error:
             raise BadAudioError(
@@ -97,12 +96,32 @@ class Recording:
 @contextmanager
 def open_recording(file: BinaryIO, name: str, max_seconds: float = math.inf) -> Iterator[Recording]:
     """`name` is how error messages refer to the file."""
+    with _open_container(file, name) as container:
+        yield Recording(container, name, max_seconds)
+
+
+def refuse_if_long(file: BinaryIO, name: str, max_seconds: float) -> None:
+    """By its packets, which is far quicker than decoding, and surer than a header."""
+    with _open_container(file, name) as container, suppress(av.FFmpegError):  # decoding explains
+        seconds = 0.0
+        for stream in container.streams.audio[:1]:
+            unit = float(stream.time_base or 0)
+            for packet in container.demux(stream):
+                seconds += min((packet.duration or 0) * unit, 1)  # more is a jump of the clock
+                if seconds > max_seconds + 1:
+                    raise _too_long(name, max_seconds)
+    file.seek(0)
+
+
+def _open_container(file: BinaryIO, name: str) -> av.container.InputContainer:
     try:
-        container = av.open(file, "r", container_options=SELF_CONTAINED, metadata_errors="ignore")
+        return av.open(file, "r", container_options=SELF_CONTAINED, metadata_errors="ignore")
     except (av.FFmpegError, OSError) as error:
         raise BadAudioError(f"{name} is not an audio file, or is cut short. {READABLE}") from error
-    with container:
-        yield Recording(container, name, max_seconds)
+
+
+def _too_long(name: str, max_seconds: float) -> TooLargeError:
+    return TooLargeError(f"{name} runs past {max_seconds:.0f} seconds. Send a shorter part.")
 
 
 def read_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> Samples:

@@ -22,8 +22,13 @@ DESCRIPTION = "Streaming voice conversion. Live audio goes over the WebSocket at
 
 
 def create_app(service: Service, exchange: Exchange) -> FastAPI:
+    # Behind TLS, a redirect would send a client and its audio to plain HTTP.
     app = FastAPI(
-        title="meanvc", version=version("meanvc"), description=DESCRIPTION, redoc_url=None
+        title="meanvc",
+        version=version("meanvc"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        redirect_slashes=False,
     )
     app.state.service, app.state.exchange = service, exchange
     # The guard checks keys. This only gives /docs a place to enter one.
@@ -48,7 +53,7 @@ def create_app(service: Service, exchange: Exchange) -> FastAPI:
             allow_origins=origins,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["Authorization"],
-            expose_headers=["Location", "Retry-After"],
+            expose_headers=["Location", "Retry-After", "Stream-Id"],
         )
     answer_with_problems(app, service.metrics.count_error)
     return app

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from meanvc_core.errors import TooLargeError
+from meanvc_core.presets import presets
 from meanvc_service import messages, problems
 from meanvc_service.service import Service
 from meanvc_service.session import Session
@@ -63,10 +64,12 @@ class Controls:
             self._session.raise_if_failed()
 
     async def _change_voice(self, voice_id: str) -> None:
-        tenant = self._session.caller.tenant
+        tenant, _, by_key, _ = self._session.caller
         try:
+            if voice_id not in presets():
+                tenant.count_request(time.monotonic(), by_key)
             timbre = await self._service.voices.timbre(tenant, voice_id, self._model)
-        except problems.UnavailableError as error:
+        except (problems.UnavailableError, problems.RateLimitedError) as error:
             self._service.metrics.count_error(error)
             self._stream.announce(messages.UpdateFailed(voice=voice_id[:64], message=str(error)))
         except Exception as error:

@@ -58,6 +58,7 @@ class Metrics:
             "worker_restarts", "Workers replaced after dying or hanging."
         )
         self.store_up = gauge("store_up", "1 while the voice store answers, and can keep voices.")
+        self.store_losses = counter("store_losses", "Times that the voice store came back empty.")
         self.keys_stale = gauge("keys_stale", "1 while the file of keys cannot be read.")
         self._errors = counter("errors", "Errors told to clients.", "code")
         for kind in KINDS.values():

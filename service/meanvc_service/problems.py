@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocketState
 
 from meanvc_core import errors
@@ -166,13 +167,21 @@ def answer_with_problems(app: FastAPI, count: Callable[[MeanVCError], None]) -> 
         match error:
             case HTTPException(__cause__=MeanVCError() | OSError() as cause):  # in reading a body
                 error = cause
+            case ClientDisconnect():
+                error = errors.BadRequestError("The request was cut off.")
             case HTTPException():
                 code = HTTPStatus(error.status_code).name.lower()
                 return _problem(error.status_code, code, error.detail, error.headers)
         count(told := for_the_client(error))
         return response(told)
 
-    for handled in (RequestValidationError, MeanVCError, HTTPException, Exception):
+    for handled in (
+        RequestValidationError,
+        MeanVCError,
+        HTTPException,
+        ClientDisconnect,
+        Exception,
+    ):
         app.add_exception_handler(handled, answer)
 
 

@@ -15,7 +15,7 @@ from meanvc_service.session import Channel, Session
 from meanvc_service.settings import Settings
 from meanvc_service.stream import Stream
 from meanvc_service.turnstile import Turnstile
-from meanvc_service.upkeep import end_voice, watch_keys, watch_store
+from meanvc_service.upkeep import StoreWatcher, end_voice, watch_keys
 from meanvc_service.voices.library import VoiceLibrary
 from meanvc_service.voices.opening import open_store
 from meanvc_service.voices.store import VoiceStore
@@ -32,6 +32,7 @@ class Service:
     metrics: Metrics
     pool: Pool
     store: VoiceStore
+    store_watcher: StoreWatcher
     voices: VoiceLibrary
     enrolments: Turnstile
     file_conversions: Turnstile
@@ -116,9 +117,12 @@ async def run_service(
         voices = VoiceLibrary(store, pool, catalogue, metrics)
         await voices.load_presets()
         uploads = Turnstile(2 * workers, metrics), Turnstile(workers + 1, metrics)
-        service = Service(settings, keyring, catalogue, metrics, pool, store, voices, *uploads)
-        watchers = watch_keys(keyring, metrics), watch_store(store, service.sessions, metrics)
-        tasks = [asyncio.create_task(watcher) for watcher in watchers]
+        watcher = StoreWatcher(store, metrics)
+        service = Service(
+            settings, keyring, catalogue, metrics, pool, store, watcher, voices, *uploads
+        )
+        watchers = watch_keys(keyring, metrics), watcher.watch(service.sessions)
+        tasks = [asyncio.create_task(watching) for watching in watchers]
         try:
             yield service
         finally:

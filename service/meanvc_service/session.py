@@ -6,13 +6,18 @@ import uuid
 from typing import Literal, TypeAlias
 
 from meanvc_core.errors import MeanVCError
-from meanvc_service.access.tenants import Caller
+from meanvc_service.access.tenants import Caller, Tenant
 from meanvc_service.problems import for_the_client, kind_of
 from meanvc_service.workers.capacity import Kind
 
 log = logging.getLogger(__name__)
 
 Channel: TypeAlias = Literal["websocket", "webrtc", "file"]
+
+
+def call_name(tenant: Tenant, stream_id: str) -> str:
+    """Under which replicas tell each other to end a call. No voice's id has a colon."""
+    return f"call:{tenant.name}:{stream_id}"
 
 
 class Session:

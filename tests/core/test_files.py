@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from meanvc_core.audio import segments
-from meanvc_core.audio.reading import open_recording, read_audio, read_path
+from meanvc_core.audio.reading import open_recording, read_audio, read_path, refuse_if_long
 from meanvc_core.audio.references import read_references
 from meanvc_core.audio.writing import FORMATS, write_like
 from meanvc_core.errors import BadAudioError, TooLargeError
@@ -89,6 +89,16 @@ def test_a_file_with_nan_is_refused():
 def test_the_length_limit_counts_decoded_audio():
     with pytest.raises(TooLargeError, match="past 2 seconds"):
         read_audio(io.BytesIO(saved(np.zeros(3 * RATE), "flac", "flac")), "file", max_seconds=2)
+
+
+@pytest.mark.parametrize("form", [("flac", "flac"), ("mp3", "libmp3lame"), ("wav", "pcm_s16le")])
+def test_a_long_file_is_known_without_decoding_it(form):
+    file = io.BytesIO(saved(noise(8), *form))
+    refuse_if_long(file, "file", max_seconds=8)
+    assert len(read_audio(file, "file")) == 8 * RATE
+    file.seek(0)
+    with pytest.raises(TooLargeError, match="past 6 seconds"):
+        refuse_if_long(file, "file", max_seconds=6)
 
 
 @pytest.mark.parametrize("cores", [1, 3])

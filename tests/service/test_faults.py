@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import resource
 import shutil
 import subprocess
 import time
@@ -78,6 +79,18 @@ def test_a_file_outlives_its_worker(start_server, speech):
     assert server.metric("worker_restarts_total") == 1
 
 
+def test_a_worker_that_cannot_be_started_is_tried_again(start_server):
+    server = start_server(workers=1)
+    gateway, (worker,) = psutil.Process(server.process.pid), server.workers
+    usual = gateway.rlimit(resource.RLIMIT_NOFILE)
+    gateway.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
+    worker.kill()
+    eventually(lambda: "could not be started" in server.log.read_text())
+    gateway.rlimit(resource.RLIMIT_NOFILE, usual)
+    eventually(lambda: server.http.get("/readyz").is_success)
+    assert len(server.stream(bytes(640)).data) == 640
+
+
 def test_a_killed_gateway_leaves_no_worker_and_loses_no_enrolment(backend, start_server, clip):
     server, acknowledged = start_server(workers=2, **backend.settings), []
 
@@ -139,6 +152,11 @@ def test_a_full_redis_is_an_error_and_voices_can_still_be_deleted(redis_server, 
     assert len(enrolled(server)) == 1
     assert server.http.delete(location).status_code == 204
     assert "fLaC" not in server.log.read_text()
+    eventually(lambda: server.metric("store_up") == 0)
+    with redis.from_url(redis_server.url) as client:
+        client.config_set("maxmemory", 0)
+        client.flushall()
+    eventually(lambda: server.metric("store_losses_total") == server.metric("store_up") == 1)
 
 
 @pytest.mark.parametrize("fault", ["stopped", "slow"])

@@ -1,9 +1,11 @@
 """What every release has stored must open, whole, in this one. Never change a file in formats/."""
 
 import json
+import shutil
+import sqlite3
 import subprocess
 import zipfile
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +84,17 @@ def test_a_damaged_archive_adds_nothing(tmp_path):
     path.write_bytes(ARCHIVE.read_bytes()[:-99])
     assert "bad.zip is damaged" in voices("import", path, "--data-dir", tmp_path).stderr
     assert "no voices" in voices("export", path, "--data-dir", tmp_path).stderr
+
+
+def test_exporting_changes_nothing_and_names_what_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEANVC_HOST", "0.0.0.0")  # as in the image. Nothing listens
+    old, store = ARCHIVE.with_name("sqlite-1.sqlite3"), tmp_path / "voices.sqlite3"
+    export = "export", tmp_path / "out.zip", "--data-dir", tmp_path
+    assert (voices(*export).returncode, store.exists()) == (1, False)
+    shutil.copy(old, store)
+    assert (voices(*export).returncode, store.read_bytes()) == (0, old.read_bytes())
+    shutil.copy(ARCHIVE.with_name("sqlite-2.sqlite3"), store)
+    with closing(sqlite3.connect(store)) as db, db:
+        ((spoilt,),) = db.execute("UPDATE audio SET flac = x'00' WHERE rowid = 1 RETURNING id")
+    result = voices(*export)
+    assert (result.returncode, result.stdout[:7], spoilt in result.stderr) == (1, "Wrote 1", True)

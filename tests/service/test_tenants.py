@@ -4,6 +4,7 @@ import json
 import resource
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -14,6 +15,7 @@ from meanvc_core.errors import BadRequestError
 from meanvc_service.access import tokens
 from meanvc_service.access.keyring import Keyring
 from meanvc_service.settings import Settings
+from meanvc_service.upkeep import POLL_SECONDS
 from tests.harness import FINISH, RedisServer, Server, eventually, read_to_end, receive
 from tests.support import saved, silence
 
@@ -244,6 +246,52 @@ async def test_any_replica_ends_a_call_for_its_tenant_alone(replicas, acme):
         eventually(lambda: near.metric("open_streams") == 0, 5)
     (record,) = [r for r in near.logged("usage") if r["stream_id"] == call.ready["stream_id"]]
     assert (record["channel"], record["outcome"]) == ("webrtc", "ok")
+
+
+def test_a_tenant_that_signs_a_hang_up_ends_nothing_of_anothers(replicas, acme, clip):
+    voice = acme.enrol(clip).json()["voice_id"]
+    with acme.connect(voice=voice) as connection:
+        for name in (voice, "lark", receive(connection)["stream_id"]):
+            forged = tokens.sign(f"c1.elsewhere.{name}", key("rival").encode())
+            replicas[1].http.delete(f"/v1/webrtc/{forged}")
+        time.sleep(2 * POLL_SECONDS)
+        connection.send(FINISH)
+        assert read_to_end(connection).close_code == 1000
+
+
+def test_one_tenants_long_files_do_not_hold_up_anothers(acme, rival, clip):
+    long, started = saved(silence(150), "flac", "flac"), len(acme.logged("start"))
+    with ThreadPoolExecutor() as threads:
+        waiting = [threads.submit(rival.convert, long) for _ in range(3)]
+        eventually(lambda: len(acme.logged("start")) == started + 3)
+        assert acme.convert(clip).status_code == 200
+        assert not any(each.done() for each in waiting)
+
+
+def test_a_file_is_not_returned_in_a_voice_that_was_deleted_meanwhile(acme, clip):
+    voice, started = acme.enrol(clip).json()["voice_id"], len(acme.logged("start"))
+    with ThreadPoolExecutor() as threads:
+        converting = threads.submit(acme.convert, saved(silence(55)), voice=voice)
+        eventually(lambda: len(acme.logged("start")) > started)
+        acme.http.delete(f"/v1/voices/{voice}")
+    assert converting.result().status_code == 410
+    assert [acme.logged("usage")[-1][field] for field in ("seconds", "outcome")] == [
+        0,
+        "voice_deleted",
+    ]
+
+
+def test_odd_but_honest_requests_are_no_fault_of_the_server(acme):
+    json_body = {"Content-Type": "application/json"}
+    reply = acme.http.post("/v1/tokens", content=b'{"voice": "\\ud800"}', headers=json_body)
+    assert (reply.status_code, acme.http.get("/v1/voices/").status_code) == (404, 404)
+    before = acme.metric("errors_total", code="bad_request")
+    with socket.create_connection(("127.0.0.1", httpx.URL(acme.url).port)) as cut_off:
+        cut_off.sendall(
+            f"POST /v1/webrtc?voice=lark HTTP/1.1\r\nAuthorization: Bearer {key('acme')}\r\n"
+            "Host: x\r\nContent-Type: application/sdp\r\nContent-Length: 99\r\n\r\nv=0".encode()
+        )
+    eventually(lambda: acme.metric("errors_total", code="bad_request") > before, 5)
 
 
 def test_each_stream_and_file_leaves_one_usage_record(acme, clip):

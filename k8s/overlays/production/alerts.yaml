@@ -23,7 +23,12 @@ spec:
           expr: meanvc_store_up == 0
           for: 1m
           labels: { severity: critical }
-          annotations: { summary: A replica cannot reach the voice store. }
+          annotations: { summary: A replica cannot store voices. }
+
+        - alert: MeanvcStoreLost
+          expr: increase(meanvc_store_losses_total[1h]) > 0
+          labels: { severity: critical }
+          annotations: { summary: The voice store came back empty. }
 
         - alert: MeanvcKeysStale
           expr: meanvc_keys_stale == 1

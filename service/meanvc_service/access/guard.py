@@ -38,7 +38,7 @@ class Guard:
             try:
                 scope.setdefault("state", {})["caller"] = caller = self._identify(scope, headers)
                 if caller:
-                    caller.tenant.count_request(time.monotonic())
+                    caller.tenant.count_request(time.monotonic(), caller.by_key)
                 if scope["type"] == "http":
                     limit = self._admit(scope, caller.tenant, held) if caller else 0
                     receive = _limited(receive, headers, limit, self._service.settings.idle_seconds)
@@ -87,7 +87,7 @@ class Guard:
 
     def _admit(self, scope: Scope, tenant: Tenant, held: ExitStack) -> int:
         """The most bytes that the request may have. An upload holds a place from its first."""
-        path = scope["path"].rstrip("/")
+        path = scope["path"]
         if scope["method"] != "POST" or path not in self._turnstiles:
             return MAX_OTHER_BYTES
         held.enter_context(tenant.hold("uploads"))

@@ -74,7 +74,7 @@ class Keyring:
 
     def with_token(self, token: str, now: float) -> Caller | None:
         if (signer := self.signer_of(token)) and (claims := tokens.claims(token, now)):
-            return signer._replace(only_voice=claims.voice or None)
+            return signer._replace(by_key=False, only_voice=claims.voice or None)
         return None
 
     def _tenant(self, name: str, own_limits: dict[str, Any]) -> Tenant:

@@ -30,15 +30,17 @@ class Tenant:
     name: str
     limits: Limits
     _held: dict[str, int] = field(default_factory=lambda: {"streams": 0, "uploads": 0})
-    _paid_until: float = 0
+    _paid_until: list[float] = field(default_factory=lambda: [0, 0])
 
-    def count_request(self, now: float) -> None:
-        """Each request uses up its share of a second, and a tenant may run a burst ahead."""
+    def count_request(self, now: float, by_key: bool) -> None:
+        """Each request uses up its share of a second, and a tenant may run a burst ahead. Browsers
+        are counted apart, so that none can shut out the tenant's own backend.
+        """
         rate = self.limits.max_requests_per_second
-        paid_until = max(self._paid_until, now)
+        paid_until = max(self._paid_until[by_key], now)
         if paid_until - now >= BURST_SECONDS:
             raise RateLimitedError(f"This key's limit is {rate:g} requests a second. Slow down.")
-        self._paid_until = paid_until + 1 / rate
+        self._paid_until[by_key] = paid_until + 1 / rate
 
     @contextmanager
     def hold(self, kind: Literal["streams", "uploads"]) -> Iterator[None]:
@@ -57,6 +59,7 @@ class Tenant:
 class Caller(NamedTuple):
     tenant: Tenant
     key: bytes  # the one that was sent, or that signed the token
+    by_key: bool = True
     only_voice: str | None = None
 
     def require_leave_to_use(self, voice_id: str) -> None:

@@ -5,6 +5,7 @@ replica, and stops working if that key is withdrawn.
 """
 
 import hmac
+import re
 from typing import NamedTuple
 
 TOKEN = "t2"
@@ -22,7 +23,8 @@ def issue(key: bytes, claims: Claims) -> str:
 def claims(signed: str, now: float) -> Claims | None:
     """Of something whose signature has been checked. None unless it is a token that still holds."""
     kind, expires_at, voice, _ = signed.split(".")
-    return Claims(int(expires_at), voice) if kind == TOKEN and now < int(expires_at) else None
+    holds = kind == TOKEN and re.fullmatch("[0-9]{1,12}", expires_at) and now < int(expires_at)
+    return Claims(int(expires_at), voice) if holds else None
 
 
 def sign(text: str, key: bytes) -> str:

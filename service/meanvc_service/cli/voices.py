@@ -31,14 +31,18 @@ def export(
 
     settings = _settings(data_dir, redis_url)
 
+    damaged: list[str] = []
+
     async def run() -> int:
         async with aclosing(await open_store(settings, to_read=True)) as store:
             with replacing(archive, private=True) as file:
-                if not (count := await export_voices(store, file, tenant)):
+                if not (count := await export_voices(store, file, tenant, damaged.append)):
                     raise BadRequestError("There are no voices to export, so nothing was written.")
                 return count
 
     print(f"Wrote {asyncio.run(run())} voices to {archive}")
+    if damaged:
+        raise BadRequestError(f"These are damaged, and were left out: {'; '.join(damaged)}")
 
 
 @app.command("import")
@@ -68,5 +72,6 @@ def _settings(data_dir: Path | None, redis_url: str | None) -> "Settings":
     """A folder that is named means that folder, whatever Redis the environment names."""
     if data_dir and redis_url:
         raise BadRequestError("Give --data-dir or --redis-url, not both.")
-    settings = read_settings(data_dir=data_dir, redis_url=redis_url)
+    # Nothing listens, so no keys are needed whatever the host is set to.
+    settings = read_settings(host="localhost", data_dir=data_dir, redis_url=redis_url)
     return settings.model_copy(update={"redis_url": None}) if data_dir else settings

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Depends, Form, Request, UploadFile
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from meanvc_core.audio.reading import open_recording
+from meanvc_core.audio.reading import open_recording, refuse_if_long
 from meanvc_core.audio.segments import convert_blocks
 from meanvc_core.audio.writing import FORMATS, FileFormat, write_like
 from meanvc_core.errors import BadRequestError
@@ -70,6 +70,7 @@ async def convert_file(
 
     def convert() -> float:
         limit, cores = service.settings.max_file_seconds, len(service.pool.workers)
+        refuse_if_long(form.audio.file, name_of(form.audio), limit)
         with open_recording(form.audio.file, name_of(form.audio), limit) as source:
             blocks = convert_blocks(source, submit, setup.profile, setup.seed, cores)
             with closing(blocks):
@@ -79,8 +80,10 @@ async def convert_file(
 
     # The reply starts only when all is converted, so a failure is an error and not a short file.
     with service.open_session(caller, "file", form.voice, setup) as session:
-        async with service.file_conversions.turn:
-            session.seconds = await anyio.to_thread.run_sync(convert)
+        async with service.file_conversions.turn(caller.tenant):
+            seconds = await anyio.to_thread.run_sync(convert)
+        session.raise_if_failed()
+        session.seconds = seconds
     headers = {
         "Content-Length": str(output.seek(0, os.SEEK_END)),
         "Content-Disposition": f'attachment; filename="converted.{form.format}"',

@@ -50,7 +50,8 @@ async def enrol_voice(
     caller: Calling,
     response: Response,
 ) -> Voice:
-    async with service.enrolments.turn:
+    async with service.enrolments.turn(caller.tenant):
+        service.store_watcher.require_well()
         files = [(upload.file, name_of(upload)) for upload in form.files]
         given = form.embedding
         embedding = read_embedding(given.file, name_of(given)) if given else None

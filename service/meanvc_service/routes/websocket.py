@@ -17,6 +17,7 @@ from meanvc_service.stream import Stream
 router = APIRouter()
 
 MAX_MESSAGE_BYTES = 1 << 20
+TINY_BYTES, TINY_SECONDS, TINY_BURST_SECONDS = 64, 0.001, 2
 GOODBYE_SECONDS = 2  # for an error to reach a client that may not be reading
 
 
@@ -47,7 +48,7 @@ class _Call:
     ) -> None:
         self._websocket, self._controls, self._stream = websocket, controls, stream
         self._parameters = parameters
-        self._last_progress = time.monotonic()
+        self._last_progress = self._tiny_paid_until = time.monotonic()
 
     async def run(self, stream_id: str, idle_seconds: float) -> None:
         """Returns once `done` is sent."""
@@ -64,6 +65,8 @@ class _Call:
         while True:
             message = await self._receive()
             self._last_progress = time.monotonic()
+            if not isinstance(message, bytes) or len(message) < TINY_BYTES:
+                await self._pace_tiny_message()
             if isinstance(message, bytes):
                 await self._stream.push(decode(message))
                 continue
@@ -73,6 +76,13 @@ class _Call:
         while (event := await self._websocket.receive())["type"] != "websocket.disconnect":
             pass  # whatever follows `finish` is ignored
         raise WebSocketDisconnect(event["code"])
+
+    async def _pace_tiny_message(self) -> None:
+        """Audio is held back by its backlog. These have next to none, yet each takes time."""
+        self._tiny_paid_until = max(self._tiny_paid_until, self._last_progress) + TINY_SECONDS
+        await asyncio.sleep(
+            max(self._tiny_paid_until - self._last_progress - TINY_BURST_SECONDS, 0)
+        )
 
     async def _receive(self) -> bytes | messages.Control:
         event = await self._websocket.receive()

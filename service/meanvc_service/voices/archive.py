@@ -5,7 +5,7 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import BinaryIO, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -41,19 +41,27 @@ class Index(BaseModel):
     voices: list[Entry]
 
 
-async def export_voices(store: VoiceStore, file: BinaryIO, only_tenant: str | None) -> int:
-    """Caches are left out: any service makes them again."""
+async def export_voices(
+    store: VoiceStore, file: BinaryIO, only_tenant: str | None, left_out: Callable[[str], None]
+) -> int:
+    """Caches are not kept, as any service makes them again. Nor is what could not be imported."""
     entries = []
     with zipfile.ZipFile(file, "w") as archive:
         for tenant in [only_tenant] if only_tenant else await store.tenants():
             async for voice in _all_voices(store, tenant):
-                if source := await store.source(tenant, voice.voice_id):  # else deleted meanwhile
-                    parts = {name: part for name, part in source._asdict().items() if part}
-                    for name, part in parts.items():
-                        archive.writestr(f"{voice.voice_id}.{name}", part)
-                    entry = {"tenant": tenant, "voice": voice, "parts": list(parts)}
-                    entries.append(Entry.model_validate(entry))
-        archive.writestr(INDEX, Index(voices=entries).model_dump_json(indent=1))
+                if not (source := await store.source(tenant, voice.voice_id)):
+                    continue  # deleted meanwhile
+                try:
+                    _check(source, voice.voice_id)
+                except ValueError as error:
+                    left_out(str(error))
+                    continue
+                parts = {name: part for name, part in source._asdict().items() if part}
+                for name, part in parts.items():
+                    archive.writestr(f"{voice.voice_id}.{name}", part)
+                entries.append({"tenant": tenant, "voice": voice, "parts": list(parts)})
+        index = Index.model_validate({"voices": entries})
+        archive.writestr(INDEX, index.model_dump_json(indent=1))
     return len(entries)
 
 

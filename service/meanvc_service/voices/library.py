@@ -24,7 +24,7 @@ from meanvc_service.access.tenants import Tenant
 from meanvc_service.catalogue import Catalogue
 from meanvc_service.metrics import Metrics
 from meanvc_service.problems import ForbiddenError, UnavailableError, UnknownVoiceError
-from meanvc_service.voices.store import Voice, VoiceStore
+from meanvc_service.voices.store import VOICE_ID, Voice, VoiceStore
 from meanvc_service.voices.timbres import (
     TimbreMaker,
     as_reference,
@@ -102,7 +102,9 @@ class VoiceLibrary:
         return voice
 
     async def get(self, tenant: Tenant, voice_id: str) -> Voice:
-        if voice := self._presets.get(voice_id) or await self._store.get(tenant.name, voice_id):
+        if voice := self._presets.get(voice_id) or await self._store.get(
+            tenant.name, _checked(voice_id)
+        ):
             return voice
         raise UnknownVoiceError(voice_id)
 
@@ -117,7 +119,7 @@ class VoiceLibrary:
     async def delete(self, tenant: Tenant, voice_id: str) -> None:
         if voice_id in self._presets:
             raise ForbiddenError(f"{voice_id!r} is a preset, and cannot be deleted.")
-        if not await self._store.delete(tenant.name, voice_id):
+        if not await self._store.delete(tenant.name, _checked(voice_id)):
             raise UnknownVoiceError(voice_id)
 
     async def timbre(self, tenant: Tenant, voice_id: str, model: Model) -> Timbre:
@@ -129,7 +131,7 @@ class VoiceLibrary:
                     "encoder. Use a voice that was enrolled with an embedding."
                 )
             return self._preset_timbres[voice_id, model.name]
-        if timbre := await self._cached(tenant, voice_id, model):
+        if timbre := await self._cached(tenant, _checked(voice_id), model):
             return timbre
         # Of the callers that ask at once, only the first does the work.
         async with self._rebuilding.setdefault(f"{tenant.name}/{voice_id}", asyncio.Lock()):
@@ -172,3 +174,10 @@ class VoiceLibrary:
             for name, made in caches.items():
                 await self._store.cache(voice_id, name, made.to_bytes())
         return timbre
+
+
+def _checked(voice_id: str) -> str:
+    """What cannot be an id never reaches the store."""
+    if not VOICE_ID.fullmatch(voice_id):
+        raise UnknownVoiceError(voice_id)
+    return voice_id

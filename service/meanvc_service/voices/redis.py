@@ -1,6 +1,5 @@
 """Voices in Redis, where replicas share them. A voice is one hash, so it goes all at once."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -14,8 +13,6 @@ from redis.exceptions import RedisError, ResponseError
 from meanvc_service.access.tenants import DEFAULT_TENANT
 from meanvc_service.problems import TooManyVoicesError, UnavailableError
 from meanvc_service.voices.store import ENDED_SECONDS, FORMAT_VERSION, Source, Voice, check_format
-
-log = logging.getLogger(__name__)
 
 FORMAT_KEY, INDEX_KEY, VOICE_KEY = "meanvc:format", "meanvc:voices:", "meanvc:voice:"
 ENDED_KEY, UNSWEPT_KEY, SWEPT_KEY = "meanvc:ended:", "meanvc:unswept", "meanvc:swept"
@@ -74,9 +71,11 @@ class RedisStore:
         """`durable` vouches for a Redis that keeps its data by other means than an append log."""
         store = cls(url, durable)
         try:
-            if not to_read:
+            if to_read:
+                await store._require_current_format()
+            else:
                 await store._require_retention()
-            await store._upgrade()
+                await store._upgrade()
         except UnavailableError:
             await store.aclose()
             raise
@@ -85,7 +84,7 @@ class RedisStore:
     async def add(
         self, tenant: str, voice: Voice, source: Source, caches: Mapping[str, bytes], most: int
     ) -> bool:
-        await self._require_retention()
+        await self._require_retention(and_room=True)
         fields = {"tenant": tenant, "record": voice.model_dump_json()} | source._asdict()
         fields |= {f"cache:{model_key}": tensors for model_key, tensors in caches.items()}
         pairs = [item for pair in fields.items() if pair[1] for item in pair]
@@ -138,26 +137,40 @@ class RedisStore:
         with _reaching_redis():
             return bool(await self._redis.eval(DELETE, len(keys), *keys, voice_id, tenant))
 
-    async def end(self, name: str) -> None:
+    async def end(self, name: str, seconds: int) -> None:
         with _reaching_redis():
-            await self._redis.set(ENDED_KEY + name, 1, ex=ENDED_SECONDS)
+            await self._redis.set(ENDED_KEY + name, 1, ex=seconds)
 
     async def ended(self, names: Sequence[str]) -> list[str]:
         with _reaching_redis():
             marks = await self._redis.mget([ENDED_KEY + name for name in names]) if names else []
         return [name for name, mark in zip(names, marks, strict=True) if mark]
 
-    async def tend(self) -> None:
-        await self._require_retention()
+    async def tend(self) -> bool:
         if not await self._upgrade():
-            log.error("Redis has lost all its data. Restore the voices from a backup.")
-        # The append log holds a deleted voice until it is rewritten. Hosted Redis may forbid that.
-        with _reaching_redis(), suppress(ResponseError):
-            if await self._redis.exists(UNSWEPT_KEY) and (
-                await self._redis.set(SWEPT_KEY, 1, nx=True, ex=SWEEP_SECONDS)
-            ):
-                await self._redis.delete(UNSWEPT_KEY)
+            return True
+        with _reaching_redis(), suppress(ResponseError):  # refused when Redis is full
+            await self._sweep()
+        await self._require_retention(and_room=True)
+        return False
+
+    async def _sweep(self) -> None:
+        """The append log holds a deleted voice until it is rewritten."""
+        if await self._redis.exists(UNSWEPT_KEY) and (
+            await self._redis.set(SWEPT_KEY, 1, nx=True, ex=SWEEP_SECONDS)
+        ):
+            await self._redis.delete(UNSWEPT_KEY)
+            try:
                 await self._redis.bgrewriteaof()
+            except ResponseError:  # an earlier rewrite is under way, or the host forbids it
+                await self._redis.set(UNSWEPT_KEY, 1)
+
+    async def _require_current_format(self) -> None:
+        with _reaching_redis():
+            found = int(await self._redis.get(FORMAT_KEY) or FORMAT_VERSION)
+        check_format(found)
+        if found < FORMAT_VERSION:
+            raise UnavailableError(f"Redis has format {found}. Start the service to upgrade it.")
 
     async def aclose(self) -> None:
         await self._redis.aclose()
@@ -168,7 +181,7 @@ class RedisStore:
         check_format(found)
         return found
 
-    async def _require_retention(self) -> None:
+    async def _require_retention(self, and_room: bool = False) -> None:
         """By INFO, since hosted Redis often hides CONFIG."""
         with _reaching_redis():
             reads = self._redis.pipeline(transaction=False).info("memory").info("persistence")
@@ -176,6 +189,10 @@ class RedisStore:
         if memory.get("maxmemory_policy", "").startswith("allkeys"):
             raise UnavailableError(
                 "Redis is set up to evict voices. Give it `maxmemory-policy noeviction`."
+            )
+        if and_room and 0 < memory.get("maxmemory", 0) <= memory["used_memory"]:
+            raise UnavailableError(
+                "The voice store is full. Delete voices, or give Redis more room."
             )
         if not (persistence.get("aof_enabled") or self._durable):
             raise UnavailableError(

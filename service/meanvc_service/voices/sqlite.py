@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -46,10 +47,10 @@ class SqliteStore:
         self._connection, self._thread = connection, ThreadPoolExecutor(1)
 
     @classmethod
-    async def open(cls, folder: Path) -> Self:
+    async def open(cls, folder: Path, to_read: bool = False) -> Self:
         path = folder / "voices.sqlite3"
         try:
-            return cls(await asyncio.to_thread(_connect, path))
+            return cls(await asyncio.to_thread(_snapshot if to_read else _connect, path))
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"Cannot open the voice store {path}: {error}.") from error
 
@@ -98,20 +99,20 @@ class SqliteStore:
     async def delete(self, tenant: str, voice_id: str) -> bool:
         def remove(db: sqlite3.Connection) -> bool:
             if found := db.execute(f"DELETE FROM voices WHERE {OWN}", [tenant, voice_id]).rowcount:
-                _end(db, voice_id)
+                _end(db, voice_id, ENDED_SECONDS)
             return bool(found)
 
         return await self._transaction(remove)
 
-    async def end(self, name: str) -> None:
-        await self._transaction(lambda db: _end(db, name))
+    async def end(self, name: str, seconds: int) -> None:
+        await self._transaction(lambda db: _end(db, name, seconds))
 
     async def ended(self, names: Sequence[str]) -> list[str]:
         query = "SELECT name FROM ended WHERE name IN (SELECT value FROM json_each(?))"
         return await self._column(query, json.dumps(names))
 
-    async def tend(self) -> None:
-        """Deleting overwrites, and each write tidies after itself."""
+    async def tend(self) -> bool:
+        return False  # deleting overwrites, and each write tidies after itself
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._connection.close))
@@ -132,17 +133,27 @@ class SqliteStore:
             raise UnavailableError(message, type(error).__name__) from error
 
 
-def _end(db: sqlite3.Connection, name: str) -> None:
+def _end(db: sqlite3.Connection, name: str, seconds: int) -> None:
     now = int(time.time())
-    db.execute("DELETE FROM ended WHERE time < ?", [now - ENDED_SECONDS])
-    db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?)", [name, now])
+    db.execute("DELETE FROM ended WHERE time < ?", [now])
+    db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?)", [name, now + seconds])
 
 
 def _connect(path: Path) -> sqlite3.Connection:
     # Voices are personal data: only their owner reads the file, and deleting overwrites them.
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.touch(mode=0o600)
-    connection = sqlite3.connect(path, check_same_thread=False)
+    return _upgraded(sqlite3.connect(path, check_same_thread=False))
+
+
+def _snapshot(path: Path) -> sqlite3.Connection:
+    """A temporary copy, so that reading neither makes a store nor upgrades one."""
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as original:
+        original.backup(copy := sqlite3.connect("", check_same_thread=False))
+    return _upgraded(copy)
+
+
+def _upgraded(connection: sqlite3.Connection) -> sqlite3.Connection:
     try:
         connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")
         with connection:

@@ -61,13 +61,13 @@ class VoiceStore(Protocol):
     async def delete(self, tenant: str, voice_id: str) -> bool:
         """Remove all of a voice, and `end` it. False if there was none."""
 
-    async def end(self, name: str) -> None:
-        """Leave word for every replica that a voice or a call is over."""
+    async def end(self, name: str, seconds: int) -> None:
+        """Leave word for every replica, for so long, that a voice or a call is over."""
 
     async def ended(self, names: Sequence[str]) -> list[str]: ...
 
-    async def tend(self) -> None:
-        """Check that the store is fit to keep voices, and tidy it."""
+    async def tend(self) -> bool:
+        """Check that the store is fit to keep voices, and tidy it. True if it has lost them all."""
 
     async def aclose(self) -> None: ...
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import re
 import secrets
+import time
 from contextlib import AsyncExitStack
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
@@ -13,13 +15,14 @@ from meanvc_service.access import tokens
 from meanvc_service.access.tenants import Caller
 from meanvc_service.messages import Conversion
 from meanvc_service.service import Service
+from meanvc_service.session import call_name
 from meanvc_service.settings import Settings, is_loopback
 from meanvc_service.webrtc import internals
 from meanvc_service.webrtc.call import Call
 from meanvc_service.webrtc.offer import vetted
 from meanvc_service.webrtc.peer import Peer
 
-CALL = "c1"
+CALL, HANG_UP_SECONDS = "c1", 60
 
 
 class Exchange:
@@ -76,9 +79,12 @@ class Exchange:
         if not signer or (caller and caller.tenant is not signer.tenant):
             return False
         kind, replica, stream_id, _ = secret.split(".")
-        if elsewhere := kind == CALL and replica != self._replica:
-            await self._service.store.end(stream_id)
-        return elsewhere
+        if kind != CALL or replica == self._replica or not re.fullmatch("[0-9a-f]{32}", stream_id):
+            return False
+        # A tenant can sign anything, so its word counts only for its own calls, and at its rate.
+        signer.tenant.count_request(time.monotonic(), by_key=False)
+        await self._service.store.end(call_name(signer.tenant, stream_id), HANG_UP_SECONDS)
+        return True
 
     async def aclose(self) -> None:
         await asyncio.gather(*(self.hang_up(secret, None) for secret in list(self._calls)))

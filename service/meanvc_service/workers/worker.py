@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -65,17 +65,22 @@ class Worker(asyncio.Protocol):
             if not self.warm.is_set():
                 await asyncio.sleep(RETRY_SECONDS)
             self.warm.clear()
-            status = await self._run_process()
+            try:
+                status = await self._run_process()
+            except OSError as error:  # out of memory or descriptors, which may pass
+                log.error("A worker could not be started: %s", error)
 
     async def _run_process(self) -> int:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, ExitStack() as on_failure:
+            on_failure.enter_context(ours)
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", __package__),
                 stdin=theirs.fileno(),
                 env=os.environ | ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C is for the gateway, which drains first
             )
+            on_failure.pop_all()
         try:
             loop = asyncio.get_running_loop()
             self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
