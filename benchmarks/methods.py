@@ -7,6 +7,7 @@ seed on the same examples, and measures its mels for speakers that it has not he
 import argparse
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -66,6 +67,8 @@ def measure(config, unseen: Path, weights: Path | None, instant: bool) -> dict:
 
 
 def compare(name: str, corpus: Path, unseen: Path, folder: Path) -> dict:
+    if name == "untrained":
+        return measure(configure(FlowConfig, corpus, folder, FRC), unseen, None, instant=False)
     if name == "dapt":
         start = folder / "mean-flow/weights-1.safetensors"
         changes = {"weights": start, "steps": DAPT_STEPS, "learning_rate": 2e-4}
@@ -91,16 +94,16 @@ def memory(corpus: Path) -> dict:
         examples, kept = {key: x[:1] for key, x in stage.examples().items()}, {}
 
         def note(tensor, kept=kept):
-            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            with suppress(RuntimeError):  # a tangent that is known to be zero has no storage
+                kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            loss = mean_flow_loss(
+            _loss = mean_flow_loss(
                 stage.model.field(examples), examples["mel"], Draw.like(examples["mel"], 0)
             )
         weights = {p.untyped_storage().data_ptr() for p in stage.model.parameters()}
         figures[name] = round(sum(size for at, size in kept.items() if at not in weights) / 1e6)
-        del loss
     return figures
 
 
@@ -108,7 +111,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.methods")
     for argument in ("corpus", "unseen", "folder"):
         parser.add_argument(argument, type=Path)
-    parser.add_argument("names", nargs="*", default=[*VARIANTS, "dapt", "memory"])
+    parser.add_argument("names", nargs="*", default=["untrained", *VARIANTS, "dapt", "memory"])
     options = parser.parse_args()
     for name in options.names:
         paths = options.corpus, options.unseen, options.folder

@@ -30,6 +30,9 @@ from meanvc_core.runtime.bundle import PRESET_EMBEDDINGS, RANGES, Bundle
 from meanvc_core.runtime.engine import Engine
 from meanvc_core.runtime.enrolment import Reference, finish
 from meanvc_core.runtime.prepare import Model
+from meanvc_core.training.config import FlowConfig, TrainingError
+from meanvc_core.training.corpus import Recording, write_corpus
+from meanvc_core.training.stages.flow import MeanFlow
 from meanvc_service.voices.timbres import cache_key
 from meanvc_service.workers import scheduler, wire
 from tests.harness import MEANVC, RedisServer, Server
@@ -141,6 +144,26 @@ def test_output_sample_n_is_made_from_mel_frame_n(bundles, speech, name):
     lead = 720  # the silence that the model hears first
     kept = slice(8000, 16000)
     assert_allclose(streamed[0, profile.lag_samples :][kept], whole[0, lead:][kept], atol=1e-4)
+
+
+def test_an_imported_model_can_be_trained_further(bundles, speech, tmp_path):
+    write_corpus(tmp_path, [(Recording(speaker="a", sample_count=len(speech), snr_db=40), speech)])
+    settings = {
+        "corpora": [{"folder": tmp_path}],
+        "output": tmp_path,
+        "steps": 1,
+        "pool_batches": 1,
+    }
+    batch = {"size": 2, "source_tokens": 16, "reference_tokens": 24}
+    stage = MeanFlow(FlowConfig(model=V2_40, batch=batch, **settings), torch.device("cpu"))
+    stage.learner.rate.fill_(1e-5)
+    losses = []
+    for _ in range(3):
+        torch.manual_seed(0)
+        losses.append(stage.step(0)["flow"].item())
+    assert losses[-1] < losses[0]
+    with pytest.raises(TrainingError, match="--speaker-encoder"):
+        MeanFlow(FlowConfig(model=V1, **settings), torch.device("cpu"))
 
 
 def test_a_heavy_batch_leaves_time_for_the_default_models_streams(bundles, engines, engine, fast):
