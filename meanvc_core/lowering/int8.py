@@ -16,8 +16,11 @@ OUTLIER_RATIO = 24
 
 def quantise(editor: Editor, weight: ir.Value, matrix: NDArray[Any], seen: NDArray[Any]) -> None:
     """Replace each x @ weight.T + bias. `seen` is each input channel's least and greatest value,
-    or infinite where they are not known.
+    or infinite where they are not known. A third row is its mean, which then bypasses int8.
     """
+    centre = seen[2] if len(seen) > 2 else None
+    if centre is not None:
+        seen, share = seen[:2] - centre, editor.constant(matrix @ centre)
     peaks = np.abs(seen).max(0).clip(min=0.05)
     by_row = np.isinf(peaks).any() or peaks.max() > OUTLIER_RATIO * np.median(peaks)
     if by_row:
@@ -43,14 +46,17 @@ def quantise(editor: Editor, weight: ir.Value, matrix: NDArray[Any], seen: NDArr
         (add,) = product.outputs[0].consumers()
         x, bias = product.inputs[0], add.inputs[1]
         assert x is not None
+        shape = x.shape
+        if centre is not None:
+            x, bias = editor.op("Add", x, editor.constant(-centre)), editor.op("Add", bias, share)
         if by_row:
             # Each row is scaled by its own peak, which takes four more passes over it.
             peak = editor.op("ReduceMax", editor.op("Abs", x), editor.constant([-1], np.int64))
             peak = editor.op("Add", peak, editor.constant(1e-12))
-            y = editor.op("Mul", multiply(editor.op("Div", x, peak), x.shape, None), peak)
+            y = editor.op("Mul", multiply(editor.op("Div", x, peak), shape, None), peak)
             y = editor.op("Add", y, bias)
         else:
-            y = multiply(editor.op("Mul", x, editor.constant(1 / smoothing)), x.shape, bias)
+            y = multiply(editor.op("Mul", x, editor.constant(1 / smoothing)), shape, bias)
         y.shape, y.type = add.outputs[0].shape, add.outputs[0].type
         add.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
 

@@ -1,6 +1,7 @@
 """Measures what the int8 layers will be fed, so that their scales can be fixed in advance."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -25,13 +26,15 @@ PITCH_FACTORS = (0.5, 1, 1, 2)
 
 @contextmanager
 def observing(model: nn.Module, layers: re.Pattern[str]) -> Iterator[dict[str, Tensor]]:
-    """For each layer's weight, [2, inputs]: the least and greatest value of each input channel."""
+    """For each layer's weight, [3, inputs]: each input channel's least, greatest and mean."""
     ranges: dict[str, Tensor] = {}
+    calls: Counter[str] = Counter()
 
     def observe(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
         rows = inputs[0].flatten(0, -2)
-        rows = torch.cat([rows, ranges.get(name, rows[:1])])
-        ranges[name] = torch.stack([rows.amin(0), rows.amax(0)])
+        before, calls[name] = ranges.get(name, rows[:1]), calls[name] + 1
+        mean, rows = before[-1].lerp(rows.mean(0), 1 / calls[name]), torch.cat([rows, before])
+        ranges[name] = torch.stack([rows.amin(0), rows.amax(0), mean])
 
     with ExitStack() as hooks:
         for name, layer in model.named_modules():
@@ -54,7 +57,7 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
             for schedule in SCHEDULES.values():
                 model.synthesise(content, prosody, noise, voice or own_voice, schedule)
             voice = own_voice
-    return ranges
+    return {name: seen[:2] for name, seen in ranges.items()}  # it does well enough uncentred
 
 
 def as_callers_send_it(speech: Iterable[Samples]) -> Iterator[Tensor]:

@@ -139,15 +139,27 @@ def _write_checked_graphs(
     export.write_graphs(model, voices[0], options.vocoder_futures, folder)
     clips = options.speech or [preset.reference() for preset in presets().values()]
     ranges = export.input_ranges(model, clips, voices[0])
-    (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
-    exact = Model(bundle.Bundle.open(folder), "fp32", cache=folder.with_name("cache"))
     speech = np.resize(read_path(SAMPLE), STREAMED_SAMPLES)
-    same, findings = checks.check_graphs(model, exact, voices[-1], options.vocoder_future, speech)
+
+    def keep_in_fp32(*parts: str) -> None:
+        for name in [name for name in ranges if name.startswith(parts)]:
+            del ranges[name]
+        (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
+
+    def check() -> tuple[checks.Finding, list[checks.Finding]]:
+        exact = Model(bundle.Bundle.open(folder), "fp32", cache=folder.with_name("cache"))
+        return checks.check_graphs(model, exact, voices[-1], options.vocoder_future, speech)
+
+    keep_in_fp32()
+    same, findings = check()
     say(f"The graphs match PyTorch: {same.figure}")
+    if not (encoder := findings[0]).passed:  # its first layers lose the most
+        say(f"The whole encoder in int8: {encoder.figure}, so its subsampler stays in fp32")
+        keep_in_fp32("encoder.subsampler.")
+        _, findings = check()
     for part, passed, figure in findings:
         say(f"The {part} in int8: {figure}{'' if passed else ', so it stays in fp32'}")
-        ranges = {k: x for k, x in ranges.items() if passed or not k.startswith(f"{part}.")}
-    (folder / bundle.RANGES).write_bytes(safetensors.torch.save(ranges))
+    keep_in_fp32(*(f"{finding.part}." for finding in findings if not finding.passed))
 
 
 def _free_folder(folder: Path) -> Path:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager
 from functools import cache
@@ -40,11 +39,6 @@ def running(program, *arguments, **options):
             yield process
         finally:
             process.terminate()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def read_yaml(path):

@@ -14,14 +14,13 @@ from tests.deployment.programs import (
     SECRETS,
     compose_services,
     dashboard_panels,
-    free_port,
     output,
     read_yaml,
     rendered,
     run,
     running,
 )
-from tests.harness import Server, eventually
+from tests.harness import Server, eventually, free_port
 from tests.support import ROOT
 
 FOLDER = ROOT / "deploy/prometheus"

@@ -74,7 +74,9 @@ def input_ranges(model: Cascade, speech: Sequence[Samples], voice: Voice) -> Ten
     for name, seen in ranges.items():
         if name.startswith("decoder.") or name.endswith(".position.weight"):
             bound = math.inf if name.startswith("decoder.") else 1  # positions are sines
-            seen[0], seen[1] = -bound, bound
+            ranges[name] = torch.tensor([[-bound], [bound]]) + torch.zeros_like(seen[:2])
+        elif name.startswith("vocoder."):  # it does well enough uncentred
+            ranges[name] = seen[:2]
     return ranges
 
 
