@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve install test lint loadtest lock check-image
+.PHONY: serve install test test-slow lint loadtest lock check-image
 
 serve: install
 	$(BIN)/meanvc serve
 
 install: .venv/installed-base
 
-test: export PATH := $(CURDIR)/.venv/tools/bin:$(PATH):/usr/sbin
+test test-slow: export PATH := $(CURDIR)/.venv/tools/bin:$(PATH):/usr/sbin
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

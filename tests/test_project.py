@@ -97,6 +97,7 @@ def test_the_load_test_fails_when_the_objective_is_missed(server):
     assert (result.returncode, "p99 of delay" in result.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_step_shape_finds_the_knee(start_server):
     steps = "-u4", "--step-users", "2", "--step-seconds", "1", *LENIENT, "Caller"
     files = "loadtest/locustfile.py,loadtest/steps.py"

@@ -79,8 +79,6 @@ class _Calls:
             assert reply is not None
             if reply.status_code not in WORTH_RETRYING or attempt == self._retries:
                 break
-            if (method, path) == ("POST", "/v1/voices") and '"unavailable"' in reply.text:
-                break  # a store that timed out may have kept the voice, and would keep another
             yield float(reply.headers.get("Retry-After", 1))
         assert reply is not None
         if reply.headers.get("Content-Type") == "application/problem+json":

@@ -68,6 +68,10 @@ class UnavailableError(MeanVCError):
     """A part of the service is down."""
 
 
+class UnconfirmedError(MeanVCError):
+    """A write that may or may not have been made, so that repeating it blindly may make two."""
+
+
 class Kind(NamedTuple):
     code: str
     status: int
@@ -96,6 +100,7 @@ KINDS: dict[type[MeanVCError], Kind] = {
     FullError: Kind("full", 503, 1013),
     DrainingError: Kind("draining", 503, 1012),
     UnavailableError: Kind("unavailable", 503, 1011),
+    UnconfirmedError: Kind("unconfirmed", 504, 1011),
     MeanVCError: Kind("internal", 500, 1011),
 }
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

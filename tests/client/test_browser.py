@@ -66,6 +66,7 @@ def test_live_speech_comes_back_in_the_chosen_voice(server, page, transport):
 
 
 @transports
+@pytest.mark.slow
 def test_a_drain_is_handed_over_and_a_crash_is_silent(browser, start_server, page, transport):
     old, new = (start_server(max_delay_ms=9999, drain_seconds=20) for _ in range(2))
     with closing(Balancer(old)) as balancer:

@@ -20,7 +20,9 @@ STEPS = [2, 2, 2, 4, 6, 2, 20, 2, 60]  # tokens: shorter and longer than every r
 SLOT = np.array([1])
 
 
-@pytest.fixture(scope="module", params=["shipped", "exported"])
+@pytest.fixture(
+    scope="module", params=["shipped", pytest.param("exported", marks=pytest.mark.slow)]
+)
 def load(request, network, speech, tmp_path_factory):
     folder = DEFAULT_BUNDLE
     if request.param == "exported":

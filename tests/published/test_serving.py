@@ -20,6 +20,7 @@ from meanvc_client import LiveStream
 from meanvc_core.audio import pcm
 from meanvc_core.audio.reading import read_path
 from meanvc_core.audio.references import excerpt, join_references
+from meanvc_core.nn.meanflow import export
 from meanvc_core.nn.meanflow.cascade import Cascade
 from meanvc_core.nn.meanflow.export import vocoder_future
 from meanvc_core.presets import SAMPLE, presets
@@ -62,6 +63,9 @@ def bundles(tmp_path_factory, speech, speaker_checkpoint):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(importing, "presets", lambda: {"lark": presets()["lark"]})  # each is slow
+        patch.setattr(importing, "STREAMED_SAMPLES", 32000)
+        patch.setattr(export, "MOST_CALIBRATION_PIECES", 2)
+        patch.setattr(checks, "INT8_FEATURES_DB", 3)  # so little calibration is not to be judged
         made = [imported(V2_40, speaker_encoder=speaker_checkpoint), imported(V1)]
         patch.setattr(checks, "INT8_SPECTRUM_DB", 0)
         made.append(imported(V2_120, steps=1, vocoder_future=3))
@@ -146,6 +150,7 @@ def test_output_sample_n_is_made_from_mel_frame_n(bundles, speech, name):
     assert_allclose(streamed[0, profile.lag_samples :][kept], whole[0, lead:][kept], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_imported_model_can_be_trained_further(bundles, speech, tmp_path):
     write_corpus(tmp_path, [(Recording(speaker="a", sample_count=len(speech), snr_db=40), speech)])
     settings = {
@@ -296,6 +301,7 @@ def test_the_client_allows_for_the_models_delay(service):
     assert (stream.delay_ms, heard) == (240, [False] * 12 + [True] * 8)
 
 
+@pytest.mark.slow
 def test_bench_has_the_40_ms_models_targets(bundles):
     command = [*MEANVC, "bench", "--json", "--steps", "1", "--model", V2_40]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

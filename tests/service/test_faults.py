@@ -16,7 +16,7 @@ import pytest
 import redis
 from websockets.sync.client import connect
 
-from meanvc_client import Client, LiveStream
+from meanvc_client import Client, LiveStream, ServiceError
 from meanvc_core.audio import pcm
 from tests.harness import (
     FINISH,
@@ -157,6 +157,15 @@ def test_a_full_redis_is_an_error_and_voices_can_still_be_deleted(redis_server, 
         client.config_set("maxmemory", 0)
         client.flushall()
     eventually(lambda: server.metric("store_losses_total") == server.metric("store_up") == 1)
+
+
+def test_an_enrolment_that_redis_does_not_confirm_is_not_repeated(redis_server, start_server, clip):
+    server = start_server(redis_url=redis_server.url)
+    with redis.from_url(redis_server.url) as admin:
+        admin.execute_command("ACL", "SETUSER", "default", "-hset")
+    with Client(server.url) as client, pytest.raises(ServiceError, match="did not confirm"):
+        client.enrol("Once", clip, consent=True)
+    assert server.metric("errors_total", code="unconfirmed") == 1
 
 
 @pytest.mark.parametrize("fault", ["stopped", "slow"])

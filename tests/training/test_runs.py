@@ -76,6 +76,7 @@ list(train(Watched, FlowConfig.read(Path(sys.argv[1]))))
 """
 
 
+@pytest.mark.slow
 def test_processes_learn_from_different_examples_and_stay_alike(run_file, tmp_path, monkeypatch):
     path = run_file("shared", STUDY.replace("60", "10"))
     (script := tmp_path / "share.py").write_text(SHARING)

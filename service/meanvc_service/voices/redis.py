@@ -11,7 +11,7 @@ from redis.exceptions import ConnectionError as LostConnection
 from redis.exceptions import RedisError, ResponseError
 
 from meanvc_service.access.tenants import DEFAULT_TENANT
-from meanvc_service.problems import TooManyVoicesError, UnavailableError
+from meanvc_service.problems import TooManyVoicesError, UnavailableError, UnconfirmedError
 from meanvc_service.voices.store import ENDED_SECONDS, FORMAT_VERSION, Source, Voice, check_format
 
 FORMAT_KEY, INDEX_KEY, VOICE_KEY = "meanvc:format", "meanvc:voices:", "meanvc:voice:"
@@ -89,8 +89,14 @@ class RedisStore:
         fields |= {f"cache:{model_key}": tensors for model_key, tensors in caches.items()}
         pairs = [item for pair in fields.items() if pair[1] for item in pair]
         keys = _keys(tenant, voice.voice_id)
-        with _reaching_redis():
-            result = await self._redis.eval(ADD, len(keys), *keys, voice.voice_id, most, *pairs)
+        try:
+            with _reaching_redis():
+                result = await self._redis.eval(ADD, len(keys), *keys, voice.voice_id, most, *pairs)
+        except UnavailableError as error:
+            raise UnconfirmedError(
+                "The store did not confirm the voice. List the voices before enrolling again.",
+                error.cause,
+            ) from None
         if result == b"full":
             raise TooManyVoicesError(most)
         return bool(result == b"added")
