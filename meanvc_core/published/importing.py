@@ -121,7 +121,7 @@ def _manifest(
     taken = {bundle.DEFAULT_NAME, *(r.name for r in RELEASES)} - {release.name * unchanged}
     if name in taken:
         raise BadRequestError(f"The name {name} stands for other weights. Choose another.")
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+    if not re.fullmatch(bundle.NAME_PATTERN, name):
         raise BadRequestError("A name has up to 64 letters, digits, dots, dashes and underscores.")
     return bundle.Manifest(
         name=name,

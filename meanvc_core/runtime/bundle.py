@@ -19,6 +19,7 @@ MANIFEST, WEIGHTS, RANGES = "manifest.json", "weights.safetensors", "ranges.safe
 # A mean-flow bundle may have a link to its speaker encoder, and what that made of each preset.
 SPEAKER_ENCODER, PRESET_EMBEDDINGS = "speaker_encoder.pth", "presets.safetensors"
 DEFAULT_NAME = "meanvc-base"
+NAME_PATTERN = r"^\w[\w.-]{0,63}$"  # fit for a folder, a URL and a list with commas
 BULK_STEP_SAMPLES = 96 * TOKEN_SAMPLES  # when nobody waits for a step: longer gains little
 
 

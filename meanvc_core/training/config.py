@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError, model_validator
 
 from meanvc_core.errors import MeanVCError, invalid
-from meanvc_core.runtime.bundle import DEFAULT_NAME
+from meanvc_core.runtime.bundle import DEFAULT_NAME, NAME_PATTERN
 
 
 class TrainingError(MeanVCError):
@@ -67,7 +67,7 @@ class RunConfig(_Section):
     checkpoints: int = Field(default=4, ge=1)
     resume_seconds: float = Field(default=60, ge=0, description="The most work that a kill loses.")
     bundle: bool = Field(default=True, description="Whether to end by writing one.")
-    name: str = Field(default="custom", pattern=r"^\w[\w.-]{0,63}$")
+    name: str = Field(default="custom", pattern=NAME_PATTERN)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     seed: int = Field(default=0, ge=0)
     learning_rate: float = Field(default=3e-4, gt=0)

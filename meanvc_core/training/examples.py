@@ -1,6 +1,7 @@
 """Batches as a frozen model hears them, for the stages that train a decoder alone."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias
 
 import torch
@@ -41,7 +42,7 @@ def describe(
         )
         content = torch.where(happens(content, round_trips)[..., None], again, content)
     frames = slice(-FRAMES_PER_TOKEN * SPARE_TOKENS)
-    mel_of = DecoderMel().to(content.device)
+    mel_of = _decoder_mel(content.device)
     return {
         "mel": mel_of(batch.clean) - source.prosody.level[:, frames],
         "fbank": source.fbank[:, frames],
@@ -51,6 +52,11 @@ def describe(
         "cleanness": batch.cleanness,
         **timbre._asdict(),
     }
+
+
+@cache
+def _decoder_mel(device: torch.device) -> DecoderMel:
+    return DecoderMel().to(device)
 
 
 def prosody_of(examples: Examples) -> Prosody:

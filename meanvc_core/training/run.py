@@ -75,7 +75,7 @@ class Run:
         """Pauses with the mean losses every few steps, and when a checkpoint is due."""
         recent: list[Tensor] = []
         while self.done < 1:
-            began, due = time.monotonic(), int(self.done * self._config.checkpoints)
+            began, due = time.monotonic(), self._checkpoints_due
             self._seed(self.step_count)
             warmth = min(1, (self.step_count + 1) / self._config.warm_up_steps) ** 2
             for learner in self.stage.learners:

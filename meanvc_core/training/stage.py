@@ -1,7 +1,7 @@
 """What a stage of training is, and how its parameters learn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -50,6 +50,16 @@ class Learner:
         parts = torch.split(total / distributed.get_world_size(), [g.numel() for g in gradients])
         for gradient, part in zip(gradients, parts, strict=True):
             gradient.copy_(part.view_as(gradient))
+
+
+def learn_against(
+    students: Sequence[Learner], loss: Tensor, critic: Learner, critics_loss: Tensor
+) -> None:
+    """Both losses come from one pass, and each side takes only its own gradient from it."""
+    torch.autograd.backward(critics_loss, inputs=critic.parameters, retain_graph=True)
+    torch.autograd.backward(loss, inputs=[p for each in students for p in each.parameters])
+    for learner in (*students, critic):
+        learner.update()
 
 
 class Stage(ABC):

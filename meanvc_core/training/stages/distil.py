@@ -18,7 +18,7 @@ from meanvc_core.training.flows.default import DefaultFlow
 from meanvc_core.training.losses import least_squares
 from meanvc_core.training.mean_flow import Draw, adaptive_loss, sample
 from meanvc_core.training.speaking import at_pitch, usual_pitch
-from meanvc_core.training.stage import Learner, Terms
+from meanvc_core.training.stage import Learner, Terms, learn_against
 from meanvc_core.training.stages.converter import ConverterStage
 
 VOICE = (*Timbre._fields, "cleanness")
@@ -70,10 +70,7 @@ class Distil(ConverterStage):
             "features": (content - own["content"]).square().mean(),
         }
         loss = torch.stack([weight * terms[name] for name, weight in config.losses]).sum()
-        torch.autograd.backward(critic, inputs=self.critic.parameters, retain_graph=True)
-        torch.autograd.backward(loss, inputs=[p for each in self.students for p in each.parameters])
-        for learner in self.learners:
-            learner.update()
+        learn_against(self.students, loss, self.critic, critic)
         return terms | {"critic": critic}
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.config import RefineConfig
 from meanvc_core.training.objective import Objective
 from meanvc_core.training.speaking import speak
-from meanvc_core.training.stage import Learner, Terms
+from meanvc_core.training.stage import Learner, Terms, learn_against
 from meanvc_core.training.stages.converter import ConverterStage
 from meanvc_core.training.teacher import Teacher
 
@@ -52,8 +52,5 @@ class Refine(ConverterStage):
             terms, critic_terms = self.objective(batch, spoken)
         loss = torch.stack([weight * terms[name] for name, weight in self.config.losses]).sum()
         critics_loss = torch.stack(list(critic_terms.values())).sum()
-        torch.autograd.backward(critics_loss, inputs=self.critics.parameters, retain_graph=True)
-        torch.autograd.backward(loss, inputs=[p for each in self.students for p in each.parameters])
-        for learner in self.learners:
-            learner.update()
+        learn_against(self.students, loss, self.critics, critics_loss)
         return {**terms, **critic_terms}

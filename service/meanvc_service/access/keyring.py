@@ -33,7 +33,9 @@ class Keyring:
         self._tenants: dict[str, Tenant] = {}
         self._callers: list[tuple[bytes, Caller]] = []
         # Decided once, so that a file that loses its keys shuts everyone out and lets nobody in.
-        self.keyless = None if settings.has_keys else Caller(self._tenant(DEFAULT_TENANT, {}), b"")
+        self.keyless: Caller | None = None
+        if not settings.has_keys:
+            self.keyless = Caller(Tenant(DEFAULT_TENANT, self._limits(DEFAULT_TENANT, {})), b"")
         self.load(self.read_file())
 
     def read_file(self) -> bytes:
@@ -50,13 +52,13 @@ class Keyring:
             name, key = (name, key) if colon else (DEFAULT_TENANT, name)
             entries.setdefault(name, {"keys": []})["keys"].append(key)
         owners = _owners(entries)
-        tenants = {name: self._checked(name, entry) for name, entry in entries.items()}
+        limits = {name: self._limits(name, entry) for name, entry in entries.items()}
         self._callers = [
-            (_digest(key), Caller(self._tenant(name, tenants[name]), key))
+            (_digest(key), Caller(self._tenant(name, limits[name]), key))
             for key, name in owners.items()
         ]
         if source != self._source:
-            log.info("Read the tenants file.", extra={"tenants": len(tenants), "keys": len(owners)})
+            log.info("Read the tenants file.", extra={"tenants": len(limits), "keys": len(owners)})
         if any(len(key) < SHORTEST_SAFE_KEY for key in owners):
             log.warning("A key has under %d characters, and can be guessed.", SHORTEST_SAFE_KEY)
         self._source = source
@@ -77,22 +79,20 @@ class Keyring:
             return signer._replace(by_key=False, only_voice=claims.voice or None)
         return None
 
-    def _tenant(self, name: str, own_limits: dict[str, Any]) -> Tenant:
+    def _tenant(self, name: str, limits: Limits) -> Tenant:
         """The same object for as long as the service runs, since it counts what is in use."""
-        limits = Limits.model_validate(self._defaults | own_limits)
         tenant = self._tenants.setdefault(name, Tenant(name, limits))
         tenant.limits = limits
         return tenant
 
-    def _checked(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    def _limits(self, name: str, entry: dict[str, Any]) -> Limits:
         own_limits = {field: value for field, value in entry.items() if field != "keys"}
         try:
-            Limits.model_validate(self._defaults | own_limits)
+            return Limits.model_validate(self._defaults | own_limits)
         except ValidationError as error:
             fault = error.errors()[0]
             field = fault["loc"][0] if fault["loc"][0] in self._defaults else "an unknown setting"
             raise BadRequestError(f"Tenant {name} has {field}: {fault['msg']}.") from None
-        return own_limits
 
     def _parse(self, source: bytes) -> dict[str, dict[str, Any]]:
         path = self._settings.tenants_file

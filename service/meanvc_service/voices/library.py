@@ -153,10 +153,11 @@ class VoiceLibrary:
         )
         return report, timbre
 
+    async def _stored(self, tenant: Tenant, voice_id: str, key: str) -> Timbre | None:
+        return Timbre.from_bytes(await self._store.cached(tenant.name, voice_id, key) or b"")
+
     async def _cached(self, tenant: Tenant, voice_id: str, model: Model) -> Timbre | None:
-        timbre = Timbre.from_bytes(
-            await self._store.cached(tenant.name, voice_id, cache_key(model)) or b""
-        )
+        timbre = await self._stored(tenant, voice_id, cache_key(model))
         if timbre:
             self._metrics.cache_hits.inc()
         return timbre
@@ -167,8 +168,8 @@ class VoiceLibrary:
         self._metrics.cache_misses.inc()
         reference = await asyncio.to_thread(as_reference, source)
         caches, key = {}, embedding_key(model)
-        if key and (kept := await self._store.cached(tenant.name, voice_id, key)):
-            caches = {key: embedding} if (embedding := Timbre.from_bytes(kept)) else {}
+        if key and (embedding := await self._stored(tenant, voice_id, key)):
+            caches[key] = embedding
         timbre = await self._maker.make(reference, model, caches)
         with suppress(UnavailableError):  # a full store can still serve its voices
             for name, made in caches.items():
