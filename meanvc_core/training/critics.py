@@ -40,7 +40,9 @@ class _ImageCritic(nn.Module):
         features = [image.contiguous(memory_format=torch.channels_last)]
         for layer in hidden:
             features.append(functional.leaky_relu(layer(features[-1]), 0.1))
-        return Verdict(last(features[-1])[:, 0].float(), features[1:])
+        # As they lie in memory, or their gradients come back in an order that is slow to add.
+        flat = [feature.movedim(1, -1).flatten(1) for feature in features[1:]]
+        return Verdict(last(features[-1])[:, 0].float(), flat)
 
 
 class SpectrumCritic(_ImageCritic):
