@@ -18,6 +18,7 @@ Matrix: TypeAlias = NDArray[np.floating[Any]]
 MEL_BANDS = 80
 KALDI_WINDOW, KALDI_FFT, PRE_EMPHASIS = 400, 512, 0.97
 LOW_BAND_WINDOW, LOW_BAND_FFT, LOW_BAND_BINS = 640, 1024, 160
+TARGET_WINDOW, TARGET_FFT = 512, 1024
 FILTER_FFT = 4 * HOP_SAMPLES
 FILTER_BINS = FILTER_FFT // 2 + 1
 
@@ -44,6 +45,16 @@ def low_band_spectrum() -> Matrix:
     """640 samples to the 160 finely spaced bins below 2.5 kHz, which resolve harmonics."""
     spectrum = np.fft.rfft(np.diag(hann(LOW_BAND_WINDOW)), LOW_BAND_FFT)
     return _parts(spectrum[:, :LOW_BAND_BINS])
+
+
+def target_spectrum() -> Matrix:
+    """512 samples to 513 bins."""
+    return _parts(np.fft.rfft(np.diag(hann(TARGET_WINDOW)), TARGET_FFT))
+
+
+def target_bands() -> Matrix:
+    """513 bins to their mean in each of 80 mel bands."""
+    return mel_means(TARGET_FFT)
 
 
 def excitation_spectrum() -> Matrix:
@@ -80,6 +91,13 @@ def mel_bands(fft_size: int, lowest_hz: float) -> Matrix:
     corners = _mel(mel_corners_hz(lowest_hz))
     bins = _mel(np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE))
     return np.column_stack([np.interp(bins, corners, peak) for peak in np.eye(len(corners))[1:-1]])
+
+
+def mel_means(fft_size: int) -> Matrix:
+    """[bins, 80] triangles from 0 Hz that each add up to 1."""
+    bands = mel_bands(fft_size, lowest_hz=0)
+    means: Matrix = bands / bands.sum(0)
+    return means
 
 
 @cache

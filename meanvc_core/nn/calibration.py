@@ -1,4 +1,4 @@
-"""Measures what the int8 layers will be fed, so that their scales can be fixed in advance."""
+"""What is measured and not learnt: the int8 layers' input ranges, and the corrector's axes."""
 
 import re
 from collections import Counter
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
-from meanvc_core.units import SAMPLE_RATE, Samples
+from meanvc_core.nn.sequence import as_tokens
+from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES, Samples
 
 # The other heads and the vocoder's input lose more in int8 than they gain. The timbre encoder runs
 # once a voice.
@@ -48,9 +49,9 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
     voice, generator = None, torch.Generator().manual_seed(0)
     with observing(model, INT8_LAYERS) as ranges:
         for index, wave in enumerate(as_callers_send_it(speech)):
-            (fbank, content, prosody, _), _ = model.analyse(wave)
-            timbre = model.timbre.summarise(model.timbre(fbank)[0], content)
-            own_voice = model.decoder.condition(timbre)
+            heard, _ = model.analyse(wave)
+            own_voice = model.decoder.condition(model.timbre_of(heard))
+            content, prosody = heard.content, heard.prosody
             factor = PITCH_FACTORS[index % len(PITCH_FACTORS)]
             prosody = prosody._replace(pitch_hz=(prosody.pitch_hz * factor).clamp(50, 800))
             noise = torch.randn(wave.shape, generator=generator)
@@ -58,6 +59,19 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
                 model.synthesise(content, prosody, noise, voice or own_voice, schedule)
             voice = own_voice
     return {name: seen[:2] for name, seen in ranges.items()}  # it does well enough uncentred
+
+
+@torch.no_grad()
+def calibrate_corrector(model: VoiceConverter, speech: Iterable[Samples]) -> None:
+    """`speech` is levelled clips, of a hundred speakers or so if the model is to serve any."""
+    layers, mels, device = [], [], model.decoder.head.weight.device
+    for clip in speech:
+        reference = torch.tensor(clip, device=device)[None]
+        reference = functional.pad(reference, (0, -len(clip) % TOKEN_SAMPLES))
+        heard, _ = model.analyse(reference)
+        layers.append(model.rehearse(heard, model.timbre_of(heard)).flatten(0, 1))
+        mels.append(as_tokens(model.target_mel(reference)[0] - heard.prosody.level).flatten(0, 1))
+    model.decoder.corrector.calibrate(torch.cat(layers), torch.cat(mels))
 
 
 def as_callers_send_it(speech: Iterable[Samples]) -> Iterator[Tensor]:

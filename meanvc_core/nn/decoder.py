@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from meanvc_core.bases import MEL_BANDS, mel_corners_hz
 from meanvc_core.nn.attention import Rotation, attend, split_heads
+from meanvc_core.nn.corrector import Corrector
 from meanvc_core.nn.dit import DiTBlock, DiTState, Modulation, Reach, plain_norm
 from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody
 from meanvc_core.nn.sequence import Past, as_frames, as_tokens, delayed
@@ -35,6 +36,7 @@ class Conditioning(NamedTuple):
     values: Tensor
     offset: Tensor  # [B, 1, 512]
     modulations: tuple[Modulation, ...]
+    correction: Tensor | None = None  # [B, 2, 48, 80]: see `Corrector`
 
 
 class DecoderState(NamedTuple):
@@ -75,6 +77,7 @@ class Decoder(nn.Module):
         self._blocks = [DiTBlock(WIDTH, 1024, 4, STYLE_WIDTH) for _ in PAST_CHUNKS]
         self.blocks = nn.ModuleList(self._blocks)
         self.head = nn.Linear(WIDTH, FRAMES_PER_TOKEN * MEL_BANDS)
+        self.corrector = Corrector(WIDTH)
         self.noise_inputs: NoiseInputs | None = None
 
     def take_noise(self) -> None:
@@ -109,6 +112,22 @@ class Decoder(nn.Module):
         noisy: Tensor | None = None,
     ) -> tuple[Tensor, DecoderState]:
         """Whole chunks of content [B, T, 64] to mel [B, 2 T, 80], `schedule.future` tokens late."""
+        hidden, level, state = self.last_layer(content, prosody, voice, schedule, state, noisy)
+        mel = as_frames(self.head(hidden).float()) + level
+        if voice.correction is not None:
+            mel = mel + self.corrector(hidden, level, voice.correction)
+        return mel, state
+
+    def last_layer(
+        self,
+        content: Tensor,
+        prosody: Prosody,
+        voice: Conditioning,
+        schedule: Schedule,
+        state: DecoderState | None = None,
+        noisy: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, DecoderState]:
+        """[B, T, 512], and the level [B, 2 T, 1] that goes with it."""
         batch, length, _ = content.shape
         state = state or DecoderState(content.new_zeros(batch, dtype=torch.int64))
         positions = state.position[:, None] + torch.arange(length, device=content.device)
@@ -129,8 +148,8 @@ class Decoder(nn.Module):
 
         late_frames = FRAMES_PER_TOKEN * schedule.future
         level, waiting_level = delayed(prosody.level, state.waiting_level, late_frames)
-        mel = as_frames(self.head(plain_norm(x)).float()) + level
-        return mel, DecoderState(state.position + length, tuple(blocks), waiting_level)
+        state = DecoderState(state.position + length, tuple(blocks), waiting_level)
+        return plain_norm(x), level, state
 
     def describe(self, prosody: Prosody) -> Tensor:
         """Prosody as features. The ripple tells each low mel band how near a harmonic it is."""

@@ -1,6 +1,6 @@
 """Writes a model as a bundle: its weights, and graphs traced from its own layers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,18 +9,21 @@ import torch
 from safetensors.torch import save
 
 from meanvc_core.bases import MEL_BANDS
-from meanvc_core.nn.calibration import input_ranges
+from meanvc_core.nn.calibration import calibrate_corrector, input_ranges
+from meanvc_core.nn.corrector import FEATURES, background
 from meanvc_core.nn.decoder import Conditioning, DecoderState, Schedule
 from meanvc_core.nn.dit import Modulation
 from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody
-from meanvc_core.nn.model import LAG_SAMPLES, SCHEDULES, SynthesisState, VoiceConverter
+from meanvc_core.nn.model import LAG_SAMPLES, REHEARSAL, SCHEDULES, SynthesisState, VoiceConverter
 from meanvc_core.nn.timbre import TIMBRE_WIDTH
 from meanvc_core.nn.tracing import BATCH, Tensors, trace
 from meanvc_core.nn.vocoder import VocoderState
 from meanvc_core.runtime import bundle
+from meanvc_core.runtime.enrolment import CORRECTION
 from meanvc_core.runtime.rings import VOICE
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES, Samples
 
+RANGE_CLIPS = 40
 TOKENS = 14  # of the traced examples; the graphs take any
 
 
@@ -39,7 +42,9 @@ def export_bundle(
                 for key, tensor in example.items()
                 if tensor.dim() > 1 and tensor.shape[1] % TOKENS == 0
             }
-            traced = trace(model, partial(stage, model), example, lengths, chunk)
+            # Inputs that share a tensor would be traced as one.
+            inputs = {key: tensor.contiguous().clone() for key, tensor in example.items()}
+            traced = trace(model, partial(stage, model), inputs, lengths, chunk)
             ir.save(traced, folder / f"{graph}.onnx")
     profiles = tuple(
         bundle.Profile(
@@ -53,6 +58,14 @@ def export_bundle(
     manifest.write(folder)
 
 
+def export_trained(
+    model: VoiceConverter, name: str, speech: Sequence[Samples], folder: Path
+) -> None:
+    """For a model whose decoder has changed, so that its corrector must be calibrated afresh."""
+    calibrate_corrector(model, speech)
+    export_bundle(model, name, speech[:: max(1, len(speech) // RANGE_CLIPS)], folder)
+
+
 Stage = Callable[[VoiceConverter, Tensors], Tensors]
 
 
@@ -60,18 +73,30 @@ def _stages(model: VoiceConverter) -> Iterable[tuple[str, Stage, Tensors, int]]:
     """Each graph's name, function, example inputs, and tokens a chunk."""
     frames = FRAMES_PER_TOKEN * TOKENS
     content = torch.randn(BATCH, TOKENS, CONTENT_WIDTH)
-    reference = {"traits": torch.randn(BATCH, TOKENS, TIMBRE_WIDTH), "content": content}
-    yield "analysis", _analysis, {"wave": torch.randn(BATCH, TOKENS * TOKEN_SAMPLES)}, 1
-    yield "traits", _traits, {"fbank": torch.randn(BATCH, frames, MEL_BANDS)}, 1
+    wave = torch.randn(BATCH, TOKENS * TOKEN_SAMPLES)
+    mel = torch.randn(BATCH, frames, MEL_BANDS)
+    prosody = torch.ones(BATCH, frames, len(Prosody._fields))
+    reference = {
+        "traits": torch.randn(BATCH, TOKENS, TIMBRE_WIDTH),
+        "content": content,
+        "prosody": prosody,
+        "mel": mel,
+    }
+    yield "analysis", _analysis, {"wave": wave}, 1
+    yield "traits", _traits, {"wave": wave, "fbank": mel}, 1
     yield "voice", _voice, reference, 1
     voice = _voice(model, reference)
-    example = {
+    speaking = {
         "content": content,
-        "prosody": torch.ones(BATCH, frames, len(Prosody._fields)),
-        "noise": torch.randn(BATCH, TOKENS * TOKEN_SAMPLES),
+        "prosody": prosody,
         "position": torch.zeros(BATCH, dtype=torch.int64),
+    } | {key: value for key, value in voice.items() if key.startswith(VOICE)}
+    yield "rehearsal", _rehearsal, speaking | {"mel": mel, "background": voice["background"]}, 1
+    example = speaking | {
+        "noise": wave,
         "phase": torch.zeros(BATCH, 1, 1, dtype=torch.float64),
-    } | {key: value.contiguous().clone() for key, value in voice.items() if key.startswith(VOICE)}
+        CORRECTION: torch.zeros(BATCH, FRAMES_PER_TOKEN, FEATURES, MEL_BANDS),
+    }
     for profile, schedule in SCHEDULES.items():
         yield bundle.synthesis_graph(profile), _synthesis(schedule), example, schedule.chunk
 
@@ -82,30 +107,36 @@ def _analysis(model: VoiceConverter, inputs: Tensors) -> Tensors:
 
 
 def _traits(model: VoiceConverter, inputs: Tensors) -> Tensors:
-    return {"traits": model.timbre(inputs["fbank"])[0]}
+    return {"traits": model.timbre(inputs["fbank"])[0], "mel": model.target_mel(inputs["wave"])[0]}
 
 
 def _voice(model: VoiceConverter, inputs: Tensors) -> Tensors:
     timbre = model.timbre.summarise(inputs["traits"], inputs["content"])
-    keys, values, offset, modulations = model.decoder.condition(timbre)
+    keys, values, offset, modulations, _ = model.decoder.condition(timbre)
     parts = {"keys": keys, "values": values, "offset": offset}
     for block, modulation in enumerate(modulations):
         parts |= {f"{block}.{field}": part for field, part in modulation._asdict().items()}
-    return {"speaker": timbre.speaker} | {VOICE + key: part for key, part in parts.items()}
+    noise = background(inputs["mel"], _prosody(inputs).level)
+    tables = {VOICE + key: part for key, part in parts.items()}
+    return {"speaker": timbre.speaker, "background": noise} | tables
+
+
+def _rehearsal(model: VoiceConverter, inputs: Tensors) -> Tensors:
+    voice, state = _conditioning(model, inputs), DecoderState(inputs["position"])
+    hidden, level, _ = model.decoder.last_layer(
+        inputs["content"], _prosody(inputs), voice, REHEARSAL, state
+    )
+    corrector = model.decoder.corrector
+    return corrector.equations(hidden, level, inputs["mel"], inputs["background"])._asdict()
 
 
 def _synthesis(schedule: Schedule) -> Stage:
     def stage(model: VoiceConverter, inputs: Tensors) -> Tensors:
-        modulations = tuple(
-            Modulation(*(inputs[f"{VOICE}{block}.{field}"] for field in Modulation._fields))
-            for block in range(len(model.decoder.blocks))
-        )
-        keys, values, offset = (inputs[VOICE + key] for key in ("keys", "values", "offset"))
         wave, state = model.synthesise(
             inputs["content"],
-            Prosody(*inputs["prosody"].chunk(3, -1)),
+            _prosody(inputs),
             inputs["noise"],
-            Conditioning(keys, values, offset, modulations),
+            _conditioning(model, inputs),
             schedule,
             SynthesisState(
                 DecoderState(inputs["position"]), None, VocoderState(phase=inputs["phase"])
@@ -116,3 +147,16 @@ def _synthesis(schedule: Schedule) -> Stage:
         return {"wave": wave, "next_phase": state.vocoder.phase}
 
     return stage
+
+
+def _prosody(inputs: Tensors) -> Prosody:
+    return Prosody(*inputs["prosody"].chunk(3, -1))
+
+
+def _conditioning(model: VoiceConverter, inputs: Tensors) -> Conditioning:
+    modulations = tuple(
+        Modulation(*(inputs[f"{VOICE}{block}.{field}"] for field in Modulation._fields))
+        for block in range(len(model.decoder.blocks))
+    )
+    keys, values, offset = (inputs[VOICE + key] for key in ("keys", "values", "offset"))
+    return Conditioning(keys, values, offset, modulations, inputs.get(CORRECTION))

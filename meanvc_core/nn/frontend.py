@@ -45,6 +45,24 @@ class FrontEnd(nn.Module):
         return (bands.clamp(min=1).log() - 14) / 4
 
 
+class TargetMel(nn.Module):
+    """The mel frames [B, F, 80] that the decoder should make on hearing a wave.
+
+    Each is centred two hops before the end of its hop, as the model speaks that late.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spectrum = Basis(bases.target_spectrum)
+        self.bands = Basis(bases.target_bands)
+
+    def forward(self, wave: Tensor, past: Past = None) -> tuple[Tensor, Past]:
+        recent, past = windows(wave.reshape(wave.shape[0], -1, HOP_SAMPLES), past, 4)
+        margin = 2 * HOP_SAMPLES - bases.TARGET_WINDOW // 2
+        magnitude = power(self.spectrum(recent.flatten(2)[..., margin:-margin])).sqrt()
+        return ((self.bands(magnitude) + 2e-4).log() + 2.5) / 2, past
+
+
 class Unsteadiness(nn.Module):
     """Per token, the share of the power that is not in steady tones: near 0 for hum, 1 for speech.
 

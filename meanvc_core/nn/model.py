@@ -10,15 +10,17 @@ from torch import Tensor, nn
 from meanvc_core.bases import MEL_BANDS
 from meanvc_core.errors import BundleError
 from meanvc_core.nn.convnext import ConvNeXtState
+from meanvc_core.nn.corrector import background
 from meanvc_core.nn.decoder import Conditioning, Decoder, DecoderState, Schedule
 from meanvc_core.nn.encoders import ContentEncoder, Prosody, ProsodyEncoder
-from meanvc_core.nn.frontend import FrontEnd, Unsteadiness
+from meanvc_core.nn.frontend import FrontEnd, TargetMel, Unsteadiness
 from meanvc_core.nn.sequence import Past, delayed
-from meanvc_core.nn.timbre import TimbreEncoder
+from meanvc_core.nn.timbre import Timbre, TimbreEncoder
 from meanvc_core.nn.vocoder import Vocoder, VocoderState
 from meanvc_core.units import FRAMES_PER_TOKEN, HOP_SAMPLES, TOKEN_SAMPLES
 
 SCHEDULES = {"fast": Schedule(chunk=1, future=0), "relaxed": Schedule(chunk=2, future=2)}
+REHEARSAL = SCHEDULES["fast"]  # one correction serves every profile
 LAG_SAMPLES = TOKEN_SAMPLES  # the model is trained to speak this late, before any look-ahead
 
 
@@ -47,6 +49,7 @@ class VoiceConverter(nn.Module):
         super().__init__()
         self.front = FrontEnd()
         self.unsteadiness = Unsteadiness()
+        self.target_mel = TargetMel()
         self.content = ContentEncoder()
         self.prosody = ProsodyEncoder()
         self.timbre = TimbreEncoder()
@@ -78,6 +81,26 @@ class VoiceConverter(nn.Module):
         unsteadiness, past_spectra = self.unsteadiness(spectra.kaldi, state.unsteadiness)
         analysis = Analysis(spectra.fbank, content, logits.decode(), unsteadiness)
         return analysis, AnalysisState(front, content_state, prosody_state, past_spectra)
+
+    def timbre_of(self, heard: Analysis) -> Timbre:
+        return self.timbre.summarise(self.timbre(heard.fbank)[0], heard.content)
+
+    def rehearse(self, heard: Analysis, timbre: Timbre) -> Tensor:
+        """The decoder's last layer as it says a reference back, with no correction."""
+        voice = self.decoder.condition(timbre)
+        return self.decoder.last_layer(heard.content, heard.prosody, voice, REHEARSAL)[0]
+
+    def correction(self, reference: Tensor, level: Tensor, rehearsed: Tensor) -> Tensor:
+        mel, _ = self.target_mel(reference)
+        noise = background(mel, level)
+        return self.decoder.corrector.equations(rehearsed, level, mel, noise).solve()
+
+    def enrol(self, reference: Tensor) -> Conditioning:
+        """From [B, whole tokens] of levelled speech."""
+        heard, _ = self.analyse(reference)
+        timbre = self.timbre_of(heard)
+        correction = self.correction(reference, heard.prosody.level, self.rehearse(heard, timbre))
+        return self.decoder.condition(timbre)._replace(correction=correction)
 
     def synthesise(
         self,

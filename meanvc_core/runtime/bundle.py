@@ -80,8 +80,8 @@ class Manifest(BaseModel):
 
     @property
     def graphs(self) -> list[str]:
-        shared = ["analysis", "decoder" if self.flow else "traits", "voice"]
-        return [*shared, *(synthesis_graph(profile.name) for profile in self.profiles)]
+        own = ["decoder"] if self.flow else ["traits", "rehearsal"]
+        return ["analysis", *own, "voice", *(synthesis_graph(each.name) for each in self.profiles)]
 
     def profile(self, name: str | None = None) -> Profile:
         for profile in self.profiles:

@@ -8,11 +8,16 @@ import numpy as np
 from meanvc_core.errors import UnfitVoiceError
 from meanvc_core.runtime.bundle import Manifest
 from meanvc_core.runtime.graph import Graph
+from meanvc_core.runtime.hum import SILENT_LEVEL, STEADY_BELOW
 from meanvc_core.runtime.reference import TOKENS_PER_SECOND, find_speech, require_voice, widened
+from meanvc_core.runtime.rings import VOICE, Indices
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import TOKEN_SAMPLES, Samples
 
 STEP_TOKENS = 32
+CORRECTION = VOICE + "correction"
+
+Tracks: TypeAlias = dict[str, Samples]  # [tokens, rows of a token, width] each
 
 
 class Reference(NamedTuple):
@@ -42,33 +47,72 @@ class Enrolment(NamedTuple):
 Enrolling: TypeAlias = Generator[None, None, Enrolment]
 
 
-def enrol(
-    reference: Samples, judge: bool, slot: int, analysis: Graph, traits: Graph, voice: Graph
-) -> Enrolling:
+class Graphs(NamedTuple):
+    analysis: Graph
+    traits: Graph
+    voice: Graph
+    rehearsal: Graph
+
+
+def enrol(reference: Samples, judge: bool, slot: int, graphs: Graphs) -> Enrolling:
     """`reference` comes from `join_references`. Yields after each step.
 
     A voice that was accepted once is not judged again, so no later model can refuse it.
     """
-    analysis.forget(slot)
-    traits.forget(slot)
-    rows, steps = np.array([slot]), []
-    for start in range(0, len(reference) // TOKEN_SAMPLES, STEP_TOKENS):
-        wave = reference[None, start * TOKEN_SAMPLES : (start + STEP_TOKENS) * TOKEN_SAMPLES]
-        place = rows, np.array([start]), wave.shape[1] // TOKEN_SAMPLES
-        step = analysis.run({"wave": wave}, *place)
-        steps.append(step | traits.run({"fbank": step["fbank"]}, *place))
-        yield
-    heard = {name: np.concatenate([step[name][0] for step in steps]) for name in steps[0]}
-    speech = find_speech(heard["prosody"], heard["unsteadiness"])
+    for graph in graphs:
+        graph.forget(slot)
+    rows = np.array([slot])
+    heard = yield from _listen(reference, rows, graphs)
+    speech = find_speech(heard["prosody"], heard["unsteadiness"].ravel())
     if judge or not speech.seconds:
         require_voice(reference, speech)
+    log_pitch = float(np.median(np.log(heard["prosody"][speech.voiced][:, 0])))
+    # Hum has a pitch and a level, but is background and not voice.
+    heard["prosody"][heard["unsteadiness"].ravel() <= STEADY_BELOW, :, 1:] = 0, SILENT_LEVEL
     yield
     # Long pauses say nothing of the voice, and would dilute what does.
     kept = widened(speech.spoken, TOKENS_PER_SECOND // 2)
-    inputs = {name: heard[name][None, kept] for name in ("traits", "content")}
-    tensors = {name: batch[0] for name, batch in voice.run(inputs, rows, rows, 0).items()}
-    log_pitch = float(np.median(np.log(heard["prosody"][speech.voiced.ravel(), 0])))
+    heard = {name: heard[name][kept] for name in ("traits", "content", "prosody", "mel")}
+    voice = graphs.voice.run(_as_batch(heard), rows, rows, 0)
+    del heard["traits"]
+    voice[CORRECTION] = yield from _correct(heard, voice, rows, graphs.rehearsal)
+    tensors = {name: batch[0] for name, batch in voice.items() if name != "background"}
     return Enrolment(Timbre(log_pitch, tensors), speech.seconds)
+
+
+def _listen(reference: Samples, rows: Indices, graphs: Graphs) -> Generator[None, None, Tracks]:
+    steps = []
+    for start in range(0, len(reference) // TOKEN_SAMPLES, STEP_TOKENS):
+        wave = reference[None, start * TOKEN_SAMPLES : (start + STEP_TOKENS) * TOKEN_SAMPLES]
+        tokens = wave.shape[1] // TOKEN_SAMPLES
+        place = rows, np.array([start]), tokens
+        step = graphs.analysis.run({"wave": wave}, *place)
+        step |= graphs.traits.run({"wave": wave, "fbank": step.pop("fbank")}, *place)
+        steps.append(
+            {name: x.reshape(tokens, x.shape[1] // tokens, -1) for name, x in step.items()}
+        )
+        yield
+    return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+
+
+def _correct(
+    heard: Tracks, voice: Tracks, rows: Indices, rehearsal: Graph
+) -> Generator[None, None, Samples]:
+    """Says the reference back, and solves for what would make that more like it."""
+    fixed = {name: x for name, x in voice.items() if name != "speaker"} | {"slots": 0 * rows}
+    gram: Samples = np.zeros(1, np.float32)
+    moment = gram
+    for start in range(0, len(heard["content"]), STEP_TOKENS):
+        yield
+        step = _as_batch({name: x[start : start + STEP_TOKENS] for name, x in heard.items()})
+        position, tokens = np.array([start]), step["content"].shape[1]
+        sums = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
+        gram, moment = gram + sums["gram"], moment + sums["moment"]
+    return np.linalg.solve(gram + np.eye(gram.shape[-1]), moment).astype(np.float32)
+
+
+def _as_batch(tracks: Tracks) -> Tracks:
+    return {name: x.reshape(1, -1, x.shape[-1]) for name, x in tracks.items()}
 
 
 def finish(enrolling: Enrolling) -> Enrolment:

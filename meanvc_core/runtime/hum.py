@@ -8,6 +8,7 @@ STEADY_BELOW = 0.15  # unsteadiness: see `meanvc_core.nn.frontend.Unsteadiness`
 STEADY_TOKENS = 12  # longer than any voice stays in phase
 # In filter bank units, of which one is 17.4 dB.
 MARGIN, AUDIBLE_EXCESS, GONE = 0.15, 0.02, 0.8
+SILENT_LEVEL = -2.9  # what the prosody encoder reports for digital silence
 
 DC_MEMORY_TOKENS = 25
 _TAPER = np.hanning(TOKEN_SAMPLES).astype(np.float32)

@@ -7,15 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from meanvc_core.runtime.bundle import Profile, synthesis_graph
-from meanvc_core.runtime.enrolment import Enrolling, Reference, enrol
-from meanvc_core.runtime.graph import Graph
-from meanvc_core.runtime.hum import HumGate, OffsetTracker, without_offsets
+from meanvc_core.runtime.enrolment import Enrolling, Graphs, Reference, enrol
+from meanvc_core.runtime.hum import SILENT_LEVEL, HumGate, OffsetTracker, without_offsets
 from meanvc_core.runtime.pipeline import Load, Slot, standard_noise
 from meanvc_core.runtime.pitch import PitchMapper
 from meanvc_core.runtime.rings import VOICE
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES, Samples
-
-SILENT_LEVEL = -2.9  # what the prosody encoder reports for digital silence
 
 
 @dataclass
@@ -68,12 +65,13 @@ class SourceFilterPipeline:
 
     def enrol(self, reference: Reference, judge: bool, index: int) -> Enrolling:
         assert reference.samples is not None
-        return enrol(reference.samples, judge, index, self._analysis, *self.enrolment_graphs)
+        return enrol(reference.samples, judge, index, self.enrolment_graphs)
 
     @cached_property
-    def enrolment_graphs(self) -> tuple[Graph, ...]:
-        # The second runs on a whole reference at once, and must not hold on to that much memory.
-        return self._load("traits"), self._load("voice", keep_memory=False)
+    def enrolment_graphs(self) -> Graphs:
+        # It runs on a whole reference at once, and must not hold on to that much memory.
+        voice = self._load("voice", keep_memory=False)
+        return Graphs(self._analysis, self._load("traits"), voice, self._load("rehearsal"))
 
 
 def _restyle(callers: Sequence[_Caller], heard: dict[str, Samples]) -> Samples:

@@ -45,6 +45,7 @@ class LossWeights(_Section):
 
     spectrum: float = Field(default=12, ge=0)
     mel: float = Field(default=8, ge=0)
+    expectation: float = Field(default=1, ge=0)
     realism: float = Field(default=1, ge=0)
     texture: float = Field(default=2, ge=0)
     voice_realism: float = Field(default=2, ge=0)
@@ -102,6 +103,7 @@ class RefineConfig(RunConfig):
         default=None, description="An earlier run's `coaches.safetensors`."
     )
     losses: LossWeights = LossWeights()
+    bfloat16: bool = Field(default=False, description="For a CPU that has it. A GPU always does.")
 
 
 class PooledRunConfig(RunConfig):
@@ -155,7 +157,7 @@ class FinetuneConfig(PooledRunConfig):
     checkpoints: int = 1
     warm_up_steps: int = 20
     learning_rate: float = 2e-4
-    pool_batches: int | None = 100
+    pool_batches: int = 100
     batch: BatchConfig = BatchConfig(
         size=8, source_tokens=64, reference_tokens=192, invented_voices=0, round_trips=0.8
     )

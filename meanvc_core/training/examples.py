@@ -1,7 +1,6 @@
 """Batches as a frozen model hears them, for the stages that train a decoder alone."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import TypeAlias
 
 import torch
@@ -14,7 +13,7 @@ from meanvc_core.nn.timbre import Timbre
 from meanvc_core.training.batch import SPARE_TOKENS, Batch
 from meanvc_core.training.chance import happens, uniform
 from meanvc_core.training.speaking import at_pitch, hear_again, partner, say
-from meanvc_core.training.spectra import DecoderMel
+from meanvc_core.training.spectra import mel_of
 from meanvc_core.units import FRAMES_PER_TOKEN
 
 Examples: TypeAlias = dict[str, Tensor]
@@ -32,7 +31,7 @@ def describe(
     A share has the content of its conversion to another voice, by default another example's.
     """
     source, reference = model.analyse(batch.source)[0], model.analyse(batch.reference)[0]
-    timbre = model.timbre.summarise(model.timbre(reference.fbank)[0], reference.content)
+    timbre = model.timbre_of(reference)
     content = source.content
     if round_trips:
         other = model.decoder.condition(others or Timbre(*map(partner, timbre)))
@@ -42,7 +41,6 @@ def describe(
         )
         content = torch.where(happens(content, round_trips)[..., None], again, content)
     frames = slice(-FRAMES_PER_TOKEN * SPARE_TOKENS)
-    mel_of = _decoder_mel(content.device)
     return {
         "mel": mel_of(batch.clean) - source.prosody.level[:, frames],
         "fbank": source.fbank[:, frames],
@@ -52,11 +50,6 @@ def describe(
         "cleanness": batch.cleanness,
         **timbre._asdict(),
     }
-
-
-@cache
-def _decoder_mel(device: torch.device) -> DecoderMel:
-    return DecoderMel().to(device)
 
 
 def prosody_of(examples: Examples) -> Prosody:

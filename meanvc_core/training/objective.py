@@ -14,7 +14,7 @@ from meanvc_core.training.critics import VoiceCritic, wave_critics
 from meanvc_core.training.likeness import Likeness, Utterance
 from meanvc_core.training.losses import least_squares
 from meanvc_core.training.speaking import Spoken, blurred, partner
-from meanvc_core.training.spectra import DecoderMel
+from meanvc_core.training.spectra import mel_of
 from meanvc_core.training.stage import Terms
 from meanvc_core.training.teacher import Teacher
 from meanvc_core.units import FRAMES_PER_TOKEN, SAMPLE_RATE, TOKEN_SAMPLES
@@ -56,7 +56,6 @@ class Objective(nn.Module):
         self.coaches = Coaches(teacher)
         self.likeness = Likeness(teacher.voice_width)
         self.front = FrontEnd()
-        self.mel = DecoderMel()
         self.spectrum = losses.SpectrumLoss()
 
     def forward(self, batch: Batch, spoken: Spoken) -> tuple[Terms, Terms]:
@@ -84,8 +83,13 @@ class Objective(nn.Module):
         made, real = spoken.rebuilt[:, ONSET_SAMPLES:], batch.clean[:, ONSET_SAMPLES:]
         with torch.autocast(made.device.type, enabled=False):
             # The last two frames' windows run past the end of the wave.
-            mel_error = (spoken.rebuilt_mel - self.mel(batch.clean))[:, :-2]
-            return {"spectrum": self.spectrum(made, real), "mel": mel_error.abs().mean()}
+            mel_error = (spoken.rebuilt_mel - mel_of(batch.clean))[:, :-2]
+            surprise = (spoken.expected_mel - mel_of(batch.clean_reference))[:, :-2]
+            return {
+                "spectrum": self.spectrum(made, real),
+                "mel": mel_error.abs().mean(),
+                "expectation": surprise.square().mean(),
+            }
 
     def _listen(self, waves: Waves, spoken: Spoken, voice: Tensor, speaking: Tensor) -> Terms:
         """What the teacher hears: the source's words, in the voice of the reference."""

@@ -13,7 +13,7 @@ from meanvc_core.training.corpus import FULL_SCALE, Recording, read_corpus
 from meanvc_core.units import SAMPLE_RATE, Samples
 
 SINC_REACH = 12
-CLIPS, CLIP_SAMPLES = 40, 6 * SAMPLE_RATE
+CLIPS, CLIP_SAMPLES = 120, 6 * SAMPLE_RATE
 
 
 class Excerpts(NamedTuple):
@@ -70,7 +70,7 @@ class Sampler(nn.Module):
         )
 
     def clips(self) -> list[Samples]:
-        """From all over the corpora, to set int8 ranges by."""
+        """From all over the corpora, to calibrate a model by."""
         starts = range(0, len(self.samples), max(len(self.samples) // CLIPS, CLIP_SAMPLES))
         return [(self.samples[at : at + CLIP_SAMPLES] / FULL_SCALE).cpu().numpy() for at in starts]
 

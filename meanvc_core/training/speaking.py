@@ -22,6 +22,7 @@ from meanvc_core.training.losses import time_mean
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES
 
 USUAL_HZ = 160
+CORRECTED_SHARE = 0.9  # the other stages need a decoder that also does without
 MOST_BLUR = 0.5  # noise on the content hides what is left in it of the source's voice
 
 
@@ -31,6 +32,7 @@ class Spoken(NamedTuple):
     converted: Tensor  # row b is in the voice of `partner`'s row b
     rebuilt: Tensor
     rebuilt_mel: Tensor
+    expected_mel: Tensor  # of the reference, by the corrector
     content: Tensor
     content_of_converted: Tensor
     reference_content: Tensor
@@ -54,10 +56,15 @@ def speak(model: VoiceConverter, batch: Batch, schedule: Schedule, config: Batch
         disguised = model.front.fbank(disguise(power(spectra.kaldi)))
         reference, _ = model.analyse(batch.reference)
     content, _ = model.content(disguised)
-    timbre = model.timbre.summarise(model.timbre(reference.fbank)[0], reference.content)
+    timbre, reference_level = model.timbre_of(reference), reference.prosody.level
+    with torch.no_grad():
+        rehearsed = model.rehearse(reference, timbre)
+        correction = model.correction(batch.reference, reference_level, rehearsed)
+        correction = correction * happens(content, CORRECTED_SHARE)[..., None, None]
 
     moved = at_pitch(prosody, partner(usual_pitch(reference.prosody)))
     other_voice = model.decoder.condition(Timbre(*map(partner, timbre)), partner(batch.cleanness))
+    other_voice = other_voice._replace(correction=partner(correction))
     steered = torch.lerp(content.detach(), content, config.content_feedback)
     _, converted = say(model, steered, moved, other_voice, schedule)
 
@@ -65,12 +72,15 @@ def speak(model: VoiceConverter, batch: Batch, schedule: Schedule, config: Batch
     # decoder whose voice to rebuild. Rebuilding never trains the encoder, as that rewards leaks.
     again = hear_again(model, converted.detach(), content)
     mixed = torch.where(happens(content, config.round_trips)[..., None], again, content).detach()
-    own_voice = model.decoder.condition(timbre, batch.cleanness)
+    own_voice = model.decoder.condition(timbre, batch.cleanness)._replace(correction=correction)
     mel, rebuilt = say(model, mixed, prosody, own_voice, schedule)
     content, again = content[:, :-SPARE_TOKENS], again[:, :-SPARE_TOKENS]
     level = prosody.level[:, : mel.shape[1]]
     has_voice = (reference.prosody.voicing.mean(1, keepdim=True) > MIN_VOICED_SHARE).float()
-    return Spoken(converted, rebuilt, mel, content, again, reference.content, level, has_voice)
+    expected = model.decoder.corrector.expect(rehearsed, reference_level)
+    return Spoken(
+        converted, rebuilt, mel, expected, content, again, reference.content, level, has_voice
+    )
 
 
 def say(

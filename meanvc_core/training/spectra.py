@@ -1,12 +1,15 @@
 """Spectra for augmentation and losses. Unlike the model's front end, they may look ahead."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meanvc_core.bases import mel_bands
+from meanvc_core.bases import TARGET_WINDOW, mel_means
+from meanvc_core.nn.frontend import TargetMel
 from meanvc_core.nn.sequence import windows
-from meanvc_core.units import HOP_SAMPLES
+from meanvc_core.units import FRAMES_PER_TOKEN, HOP_SAMPLES, TOKEN_SAMPLES
 
 
 def hann_frames(wave: Tensor, size: int, hop: int, lead: int) -> Tensor:
@@ -43,15 +46,21 @@ def read_between(values: Tensor, places: Tensor) -> Tensor:
     return torch.lerp(values.gather(-1, below), values.gather(-1, below + 1), places - below)
 
 
-def _decoder_frames(wave: Tensor) -> Tensor:
-    """Frame j is centred on sample 160 (j + 1), where the vocoder sounds it."""
-    return hann_frames(wave, 512, HOP_SAMPLES, lead=256 - HOP_SAMPLES)
-
-
 def level_of(wave: Tensor) -> Tensor:
-    """[B, F, 1] on the scale of `Prosody.level`."""
-    power = _decoder_frames(wave).square().mean(-1, keepdim=True)
-    return ((power + 4e-10).log() / 2 + 5) / 2
+    """[B, F, 1] on the scale of `Prosody.level`, in line with `mel_of`."""
+    frames = hann_frames(wave, TARGET_WINDOW, HOP_SAMPLES, lead=TARGET_WINDOW // 2 - HOP_SAMPLES)
+    return ((frames.square().mean(-1, keepdim=True) + 4e-10).log() / 2 + 5) / 2
+
+
+def mel_of(wave: Tensor) -> Tensor:
+    """The mel frames [B, F, 80] from which the vocoder should make this wave."""
+    mel: Tensor = _target_mel(wave.device)(functional.pad(wave, (0, TOKEN_SAMPLES)))[0]
+    return mel[:, FRAMES_PER_TOKEN:]
+
+
+@cache
+def _target_mel(device: torch.device) -> TargetMel:
+    return TargetMel().to(device)
 
 
 class MelAverage(nn.Module):
@@ -61,20 +70,8 @@ class MelAverage(nn.Module):
 
     def __init__(self, fft_size: int) -> None:
         super().__init__()
-        bands = torch.tensor(mel_bands(fft_size, lowest_hz=0), dtype=torch.float32)
-        self.register_buffer("bands", bands / bands.sum(0), persistent=False)
+        bands = torch.tensor(mel_means(fft_size), dtype=torch.float32)
+        self.register_buffer("bands", bands, persistent=False)
 
     def forward(self, spectrum: Tensor) -> Tensor:
         return spectrum @ self.bands
-
-
-class DecoderMel(nn.Module):
-    """The mel frames [B, F, 80] that the decoder should make for a wave."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.average = MelAverage(1024)
-
-    def forward(self, wave: Tensor) -> Tensor:
-        mel: Tensor = self.average(torch.fft.rfft(_decoder_frames(wave), 1024).abs())
-        return ((mel + 2e-4).log() + 2.5) / 2

@@ -8,12 +8,15 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from meanvc_core.audio.references import join_references
 from meanvc_core.errors import BundleError
 from meanvc_core.nn.export import export_bundle
 from meanvc_core.nn.model import SCHEDULES
 from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, Bundle, synthesis_graph
+from meanvc_core.runtime.enrolment import CORRECTION, Graphs, enrol, finish
 from meanvc_core.runtime.graph import Graph
 from meanvc_core.runtime.prepare import Model
+from meanvc_core.runtime.rings import VOICE
 from meanvc_core.runtime.session import open_session
 
 STEPS = [2, 2, 2, 4, 6, 2, 20, 2, 60]  # tokens: shorter and longer than every ring
@@ -53,16 +56,33 @@ def test_analysis(load, network, wave):
     assert_allclose(heard["unsteadiness"], expected.unsteadiness, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", SCHEDULES)
-def test_enrolment_and_synthesis(load, network, wave, name):
-    fbank, content, prosody, _ = network.analyse(wave)[0]
-    noise = torch.randn(1, 32000, generator=torch.Generator().manual_seed(0))
-    voice = network.decoder.condition(network.timbre.summarise(network.timbre(fbank)[0], content))
-    expected, _ = network.synthesise(content, prosody, noise, voice, SCHEDULES[name])
+@pytest.fixture(scope="module")
+def reference(speech):
+    """Longer than a step of enrolment, and with no pause long enough to be cut."""
+    return join_references([speech[3200:80000]])
 
-    traits = stream(load("traits"), {"fbank": fbank})
-    tables = load("voice").run(traits | {"content": content.numpy()}, SLOT, SLOT, 0)
-    del tables["speaker"]
+
+@pytest.fixture(scope="module")
+def tables(load, reference):
+    graphs = Graphs(*map(load, Graphs._fields))
+    tensors = finish(enrol(reference, True, 1, graphs)).timbre.tensors
+    return {name: x[None] for name, x in tensors.items() if name.startswith(VOICE)}
+
+
+def test_enrolment(network, reference, tables):
+    voice = network.enrol(torch.tensor(reference)[None])
+    assert_allclose(tables["voice.values"], voice.values, atol=1e-3)
+    assert voice.correction.abs().max() > 0.1
+    assert_allclose(tables[CORRECTION], voice.correction, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_synthesis(load, network, wave, reference, tables, name):
+    _, content, prosody, _ = network.analyse(wave)[0]
+    noise = torch.randn(1, 32000, generator=torch.Generator().manual_seed(0))
+    voice = network.enrol(torch.tensor(reference)[None])
+    voice = voice._replace(correction=torch.tensor(tables[CORRECTION]))
+    expected, _ = network.synthesise(content, prosody, noise, voice, SCHEDULES[name])
     tracks = {"content": content, "prosody": torch.cat(prosody, -1), "noise": noise}
     made = stream(load(synthesis_graph(name)), tracks, tables | {"slots": np.array([0])})
     assert_allclose(made["wave"], expected, atol=1e-4)

@@ -32,9 +32,8 @@ def heard(network, wave):
 
 
 @pytest.fixture(scope="module")
-def voice(network, heard):
-    traits, _ = network.timbre(heard.fbank)
-    return network.decoder.condition(network.timbre.summarise(traits, heard.content))
+def voice(network, wave):
+    return network.enrol(wave)
 
 
 @given(size=st.integers(2, 6), dilation=st.integers(1, 4), cut=st.integers(1, 11))

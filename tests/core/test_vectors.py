@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from meanvc_core.nn.decoder import Schedule
@@ -24,7 +25,10 @@ def vectors():
 
 @pytest.fixture(scope="module")
 def starter(vectors):
-    return VoiceConverter.load(STARTER / "starter.safetensors").requires_grad_(False)
+    """Those weights have no corrector, and a new one does nothing."""
+    model = VoiceConverter()
+    model.load_state_dict(model.state_dict() | load_file(STARTER / "starter.safetensors"))
+    return model.requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +47,7 @@ def test_timbre(starter, vectors):
     power = vectors["reference"].view(-1, 320).square().mean(1)
     gain = 0.05 / power[power > power.quantile(0.95) * 10**-2.5].mean().sqrt()
     heard, _ = starter.analyse(vectors["reference"] * gain)
-    timbre = starter.timbre.summarise(starter.timbre(heard.fbank)[0], heard.content)
+    timbre = starter.timbre_of(heard)
     assert_close(timbre, Timbre(*map(vectors.get, Timbre._fields)), atol=2e-4, rtol=0)
 
 

@@ -37,9 +37,7 @@ class Finetune(ConverterStage):
             raise TrainingError("A published model is tuned with `meanvc train flow`.")
         self.config, self.model = config, VoiceConverter.load(bundle.folder / WEIGHTS).to(device)
         self.spectrum, self._others = SpectrumLoss().to(device), self._preset_timbres()
-        self.examples = Supply(
-            self._hear, min(config.pool_batches or 1, config.steps or sys.maxsize)
-        )
+        self.examples = Supply(self._hear, min(config.pool_batches, config.steps or sys.maxsize))
         self.learners = [Learner(self.model.decoder.parameters(), config.learning_rate)]
 
     def step(self, index: int) -> Terms:
@@ -69,5 +67,5 @@ class Finetune(ConverterStage):
         model, timbres = self.model, []
         for preset in presets().values():
             heard, _ = model.analyse(torch.tensor(preset.reference(), device=self.device)[None])
-            timbres.append(model.timbre.summarise(model.timbre(heard.fbank)[0], heard.content))
+            timbres.append(model.timbre_of(heard))
         return Timbre(*map(torch.cat, zip(*timbres, strict=True)))

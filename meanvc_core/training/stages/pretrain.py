@@ -22,7 +22,7 @@ from meanvc_core.training.config import PretrainConfig
 from meanvc_core.training.objective import ONSET_SAMPLES, word_head
 from meanvc_core.training.pitch_labels import pitch_labels
 from meanvc_core.training.speaking import blurred
-from meanvc_core.training.spectra import DecoderMel, level_of
+from meanvc_core.training.spectra import level_of, mel_of
 from meanvc_core.training.stage import Learner, Terms
 from meanvc_core.training.stages.converter import ConverterStage
 from meanvc_core.training.teacher import Teacher
@@ -38,7 +38,7 @@ class Pretrain(ConverterStage):
         self.config, self.model = config, VoiceConverter().to(device)
         self.teacher = Teacher.load(config.teacher).to(device)
         self.head = word_head(self.teacher).to(device)
-        self.mel, self.spectrum = DecoderMel().to(device), losses.SpectrumLoss().to(device)
+        self.spectrum = losses.SpectrumLoss().to(device)
         model, rate = self.model, config.learning_rate
         quick = [
             Learner(p.parameters(), 2 * rate, GRADIENT_LIMIT)
@@ -68,13 +68,12 @@ class Pretrain(ConverterStage):
         with torch.no_grad():
             spectra, (reference, _) = model.front(batch.source)[0], model.analyse(batch.reference)
             words = self.teacher(batch.clean / batch.gain).words
-            mel, level = self.mel(batch.clean), level_of(batch.clean)
+            mel, level = mel_of(batch.clean), level_of(batch.clean)
         content = blurred(model.content(model.front.fbank(disguise(power(spectra.kaldi))))[0])
         logits, frames = model.prosody(spectra.low_band, spectra.fbank)[0], mel.shape[1]
         # The decoder and the vocoder never train the encoders: that would reward leaking the voice.
         prosody = ProsodyLogits(*(part.detach() for part in logits)).decode()
-        timbre = model.timbre.summarise(model.timbre(reference.fbank)[0], reference.content)
-        voice = model.decoder.condition(timbre, batch.cleanness)
+        voice = model.decoder.condition(model.timbre_of(reference), batch.cleanness)
         made, _ = model.decoder(content.detach(), prosody, voice, schedule)
         made = made.narrow(1, FRAMES_PER_TOKEN * schedule.future, frames)
         spoken = Prosody(*(part[:, :frames] for part in prosody))

@@ -3,6 +3,7 @@
 import torch
 from safetensors.torch import load_file
 
+from meanvc_core.nn.calibration import calibrate_corrector
 from meanvc_core.nn.decoder import Schedule
 from meanvc_core.nn.model import VoiceConverter
 from meanvc_core.training.acceleration import by_profile
@@ -27,6 +28,7 @@ class Refine(ConverterStage):
         model, coaches, rate = self.model, self.objective.coaches, config.learning_rate
         if config.coaches:
             coaches.load_state_dict(load_file(config.coaches))
+        calibrate_corrector(model, self.sampler.clips())
         examples = (draw_batch(self.sampler, config.batch) for _ in range(CALIBRATION_BATCHES))
         voices = torch.cat([self.objective.reference_voice(batch) for batch in examples])
         self.objective.likeness.calibrate(voices)
@@ -46,8 +48,9 @@ class Refine(ConverterStage):
         return self._step(index)
 
     def _learn(self, schedule: Schedule) -> Terms:
-        batch, on_gpu = draw_batch(self.sampler, self.config.batch), self.device.type == "cuda"
-        with torch.autocast(self.device.type, torch.bfloat16, on_gpu, cache_enabled=False):
+        batch = draw_batch(self.sampler, self.config.batch)
+        halved = self.config.bfloat16 or self.device.type == "cuda"
+        with torch.autocast(self.device.type, torch.bfloat16, halved, cache_enabled=False):
             spoken = speak(self.model, batch, schedule, self.config.batch)
             terms, critic_terms = self.objective(batch, spoken)
         loss = torch.stack([weight * terms[name] for name, weight in self.config.losses]).sum()

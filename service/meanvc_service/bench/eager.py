@@ -26,9 +26,7 @@ def eager_step(bundle: Bundle, profile: Profile) -> Step:
 
 def _source_filter(bundle: Bundle, profile: Profile, waves: Iterator[Tensor]) -> Iterator[Tensor]:
     model, schedule = VoiceConverter.load(bundle.folder / WEIGHTS), SCHEDULES[profile.name]
-    heard, _ = model.analyse(next(waves))
-    timbre = model.timbre.summarise(model.timbre(heard.fbank)[0], heard.content)
-    voice, analysis, synthesis = model.decoder.condition(timbre), AnalysisState(), SynthesisState()
+    voice, analysis, synthesis = model.enrol(next(waves)), AnalysisState(), SynthesisState()
     for wave in waves:
         heard, analysis = model.analyse(wave, analysis)
         inputs = heard.content, heard.prosody, torch.randn_like(wave), voice

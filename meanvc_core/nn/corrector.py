@@ -1,0 +1,83 @@
+"""What a voice's tokens miss, learnt at enrolment in closed form.
+
+The decoder says the reference back in the reference's own voice. Where the recording differs from
+what is usual for those sounds, the difference is this speaker's. A ridge regression from the
+decoder's last layer to that difference then corrects all that is said in the voice.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from meanvc_core.bases import MEL_BANDS
+from meanvc_core.nn.attention import split_heads
+from meanvc_core.nn.sequence import as_frames, as_tokens
+from meanvc_core.units import FRAMES_PER_TOKEN
+
+FEATURES = 48
+STIFFNESS = 50  # the ridge's penalty: a few seconds of speech must not bend the voice far
+PAUSE_LEVEL = -0.7
+LOG_POWER = 4  # a mel's values times this are the natural logarithm of power
+
+
+class Equations(NamedTuple):
+    """Sums over a reference, in any pieces. The correction solves (gram + I) x = moment."""
+
+    gram: Tensor  # [B, 1, 48, 48]
+    moment: Tensor  # [B, 2, 48, 80]: for each frame of a token
+
+    def solve(self) -> Tensor:
+        stiffened = self.gram + torch.eye(FEATURES, device=self.gram.device)
+        correction: Tensor = torch.linalg.solve_ex(stiffened, self.moment)[0]
+        return correction
+
+
+def background(mel: Tensor, level: Tensor) -> Tensor:
+    """[B, 1, 80]: a recording's noise, as heard in its pauses."""
+    pauses = (level < PAUSE_LEVEL).float()
+    magnitude = (pauses * (2 * mel).exp()).sum(1, keepdim=True) / (pauses.sum(1, keepdim=True) + 1)
+    return (magnitude + 1e-6).log() / 2
+
+
+class Corrector(nn.Module):
+    """It does nothing until it has been calibrated."""
+
+    axes: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("axes", torch.zeros(width, FEATURES))
+        self.usual = nn.Linear(width, FRAMES_PER_TOKEN * MEL_BANDS, bias=False)
+
+    def forward(self, hidden: Tensor, level: Tensor, correction: Tensor) -> Tensor:
+        """What to add to the mel [B, 2 T, 80]. It fades with the level, so pauses stay clean."""
+        # A product for each frame, so that rounding is the same in any batch or length of step.
+        change = (hidden @ self.axes)[:, :, None, None] @ correction[:, None]
+        return change.float().reshape(hidden.shape[0], -1, MEL_BANDS) * (level + 0.5).clamp(
+            0.0, 1.0
+        )
+
+    def expect(self, hidden: Tensor, level: Tensor) -> Tensor:
+        """The mean of real mels. The decoder's own is sharper, and undoing that would dull it."""
+        return as_frames(self.usual(hidden).float()) + level
+
+    def equations(self, hidden: Tensor, level: Tensor, mel: Tensor, noise: Tensor) -> Equations:
+        """Bands that `noise` drowns count for nothing, or the voice would take on its hiss."""
+        speech = (LOG_POWER * self.expect(hidden, level)).exp()
+        heard = speech + (LOG_POWER * noise).exp()
+        surprise = as_tokens((mel - heard.log() / LOG_POWER) * speech / heard)
+        weights = (as_tokens(level).mean(-1, keepdim=True) + 1).clamp(0.1, 1.0)
+        with torch.autocast(hidden.device.type, enabled=False):
+            features = (hidden.float() @ self.axes * weights)[:, None]
+            by_frame = split_heads(surprise * weights, MEL_BANDS)
+            return Equations(features.mT @ features, features.mT @ by_frame)
+
+    @torch.no_grad()
+    def calibrate(self, hidden: Tensor, mel: Tensor) -> None:
+        """From many speakers' last layers [N, width], and their mels less the level [N, 160]."""
+        hidden = hidden.double().cpu()
+        gram = hidden.T @ hidden
+        self.axes.copy_(torch.linalg.eigh(gram).eigenvectors[:, -FEATURES:] / STIFFNESS**0.5)
+        stiffened = gram + STIFFNESS / 5 * torch.eye(len(gram))
+        self.usual.weight.copy_(torch.linalg.solve(stiffened, hidden.T @ mel.double().cpu()).T)
