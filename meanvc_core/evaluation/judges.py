@@ -1,18 +1,23 @@
 """Models that stand in for listeners: of who speaks, of what is said, and of how it sounds."""
 
+import math
 import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from meanvc_core.errors import BadRequestError
 from meanvc_core.units import SAMPLE_RATE, Samples
 
-BATCH = 10
+BATCH, WHISPER_SECONDS = 10, 30
+UNSPACED = {"bo", "ja", "km", "lo", "my", "th", "yue"}
 MOST_TOKENS_A_SECOND = 12  # so that a recogniser that loops cannot swamp a score
 
 
@@ -57,13 +62,26 @@ class Recogniser:
     def __init__(self, name: str) -> None:
         import transformers
 
-        self._processor: Any = transformers.AutoProcessor.from_pretrained(name)
-        self._is_whisper = isinstance(self._processor, transformers.WhisperProcessor)
-        self._model: Any = (
-            transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name, dtype=torch.bfloat16)
-            if self._is_whisper
-            else transformers.AutoModelForCTC.from_pretrained(name)
-        )
+        try:
+            self._processor: Any = transformers.AutoProcessor.from_pretrained(name)
+            self._is_whisper = isinstance(self._processor, transformers.WhisperProcessor)
+            self._model: Any = (
+                transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name, dtype=torch.bfloat16)
+                if self._is_whisper
+                else transformers.AutoModelForCTC.from_pretrained(name)
+            )
+        except (OSError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise BadRequestError(f"{name} is not a Whisper or CTC model: {reason}") from error
+        self.most_seconds = WHISPER_SECONDS if self._is_whisper else math.inf
+
+    def knows(self, language: str, texts: Sequence[str]) -> bool:
+        """A CTC model does not say, so it is taken to know what it has the letters for."""
+        vocabulary = self._processor.tokenizer.get_vocab()
+        if self._is_whisper:
+            return f"<|{language}|>" in vocabulary
+        letters = set("".join(vocabulary).lower())
+        return fmean(x in letters for x in "".join(texts).lower() if x.isalnum()) > 0.9
 
     @torch.no_grad()
     def transcribe(self, waves: Sequence[Samples], language: str) -> list[str]:
@@ -83,7 +101,7 @@ class Recogniser:
         return texts
 
     def error_percent(self, said: Sequence[str], heard: Sequence[str], language: str) -> float:
-        """Of characters for Mandarin, and otherwise of words."""
+        """Of words, or of characters in a language that puts no spaces between them."""
         import jiwer
 
         units = ([self._units(text, language) for text in texts] for texts in (said, heard))
@@ -94,6 +112,8 @@ class Recogniser:
             from zhconv import convert
 
             return " ".join(re.sub(r"[^\u4e00-\u9fff]", "", convert(text, "zh-cn")))
+        if language in UNSPACED:
+            return " ".join(x for x in text.lower() if unicodedata.category(x)[0] in "LMN")
         if language == "en" and self._is_whisper:
             return str(self._processor.tokenizer.normalize(text))
         return " ".join(re.findall(r"[\w']+", text.lower()))

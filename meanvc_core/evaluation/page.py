@@ -47,9 +47,10 @@ def write_page(folder: Path, title: str, verdicts: Verdicts) -> Path:
 
 
 def _table(headings: list[str], rows: list[tuple[list[str], Scores]]) -> str:
-    head = "".join(f"<th>{name.replace('_', ' ')}" for name in [*headings, *rows[0][1]])
+    names = dict.fromkeys(name for _, scores in rows for name in scores)
+    head = "".join(f"<th>{name.replace('_', ' ')}" for name in [*headings, *names])
     lines = (
-        "<tr><td>" + "<td>".join([*cells, *(f"{value:.3g}" for value in scores.values())])
-        for cells, scores in rows
+        "<tr><td>" + "<td>".join([*cells, *(f"{row[x]:.3g}" if x in row else "" for x in names)])
+        for cells, row in rows
     )
     return "\n".join([f"<table><tr>{head}", *lines, "</table>\n"])

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from meanvc_core.audio.reading import read_path
 from meanvc_core.evaluation.pairs import Pair
 from meanvc_core.units import Samples
+
+if TYPE_CHECKING:
+    from meanvc_core.evaluation.judges import Recogniser
 
 Scores: TypeAlias = dict[str, float]
 
@@ -24,26 +27,27 @@ class Verdicts:
             self._languages.setdefault(pair.language, []).append(index)
 
     def judge_voices(self) -> None:
-        """`identified` is 1 where the target is the nearest of that language's targets."""
+        """`identified` is 1 where the target is nearer than that language's other targets."""
         from meanvc_core.evaluation.judges import voice_print
 
         paths = {path for pair in self.pairs for path in (pair.source, pair.check)}
         prints = {path: voice_print(read_path(path)) for path in paths}
         for pair, wave, scores in zip(self.pairs, self._waves, self.scores, strict=True):
             made = voice_print(wave)
-            targets = [self.pairs[index].check for index in self._languages[pair.language]]
             scores["similarity"] = float(made @ prints[pair.check])
             scores["source_similarity"] = float(made @ prints[pair.source])
-            nearest = max(float(made @ prints[target]) for target in targets)
-            scores["identified"] = float(scores["similarity"] == nearest)
+            others = (self.pairs[index] for index in self._languages[pair.language])
+            if rivals := [x.check for x in others if x.reference != pair.reference]:
+                nearest = max(float(made @ prints[rival]) for rival in rivals)
+                scores["identified"] = float(scores["similarity"] >= nearest)
 
-    def judge_words(self, recogniser_name: str) -> None:
-        from meanvc_core.evaluation.judges import Recogniser
-
-        recogniser = Recogniser(recogniser_name)
+    def judge_words(self, recogniser: "Recogniser") -> None:
         for language, rows in self._languages.items():
-            heard = recogniser.transcribe([self._waves[row] for row in rows], language)
             said = [self.pairs[row].text for row in rows]
+            if not recogniser.knows(language, said):
+                print(f"The recogniser does not know {language!r}, so that has no error rate.")
+                continue
+            heard = recogniser.transcribe([self._waves[row] for row in rows], language)
             self._errors[language] = {"error_rate": recogniser.error_percent(said, heard, language)}
             for row, text in zip(rows, heard, strict=True):
                 self.heard[row] = text.strip()
@@ -57,7 +61,8 @@ class Verdicts:
     def by_language(self) -> dict[str, Scores]:
         summary = {}
         for language, rows in self._languages.items():
-            means = {name: fmean(self.scores[row][name] for row in rows) for name in self.scores[0]}
+            scores = [self.scores[row] for row in rows]
+            means = {name: fmean(each[name] for each in scores) for name in scores[0]}
             found = means | self._errors.get(language, {})
             summary[language] = {name: round(value, 3) for name, value in found.items()}
         return summary

@@ -49,7 +49,7 @@ def test_conversions_are_judged_nearer_their_targets_than_their_source(table):
 def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(table):
     expected = read_pairs(table)
     saved = f"\ufeff{HEADER.title()}{ROWS}\t\t\t\t\n".replace("\tx", '\t"x" ').replace("\n", "\r\n")
-    table.write_bytes(saved.encode())
+    table.write_bytes(saved.replace("\ten\t", "\tEN-us\t").encode())
     assert read_pairs(table) == expected
 
 
@@ -59,6 +59,9 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(table):
         (HEADER + ROWS.replace("flint.flac", "gone.flac"), r"line 3: there is no file .*gone"),
         ((HEADER + ROWS).replace("\t", ","), "with tabs between"),
         (HEADER, "no pairs"),
+        (HEADER + ROWS.replace("<b>", '"'), "never closed"),
+        (HEADER + ROWS.replace("<b>", "two\t"), "line 2: a cell holds a tab"),
+        (HEADER + ROWS.replace("lark.flac\ten", "\ten"), "line 2: check: Field required"),
     ],
 )
 def test_a_mistake_in_the_table_is_named(table, text, cause):

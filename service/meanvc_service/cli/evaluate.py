@@ -5,13 +5,17 @@ import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from meanvc_core.errors import BadRequestError
 from meanvc_core.runtime.bundle import DEFAULT_NAME, Bundle
 from meanvc_service.cli.options import ModelChoice, need_extra
+
+if TYPE_CHECKING:
+    from meanvc_core.evaluation.judges import Recogniser
+    from meanvc_core.evaluation.pairs import Pair
 
 # Their declared dependencies no longer install beside a current PyTorch, so no extra can list them.
 UNLISTED_JUDGES = ("resemblyzer", "distillmos", "xls_r_sqa")
@@ -48,7 +52,7 @@ def evaluate(
         _need_judges()
     if output.exists() and any(output.iterdir()):
         raise BadRequestError(f"{output} is not empty. Choose a new folder.")
-    waves = []
+    listener, waves = _recogniser_for(table, recogniser) if judges == "all" else None, []
     for index, wave in enumerate(convert_pairs(table, served, chosen)):
         output.mkdir(parents=True, exist_ok=True)
         with (path := output / converted_name(index)).open("wb") as file:
@@ -58,12 +62,24 @@ def evaluate(
     with redirect_stdout(sys.stderr):  # the judges chatter
         if judges != "none":
             verdicts.judge_voices()
-        if judges == "all":
-            verdicts.judge_words(recogniser)
+        if listener:
+            verdicts.judge_words(listener)
             verdicts.judge_sound()
         print(f"Listen at {write_page(output, f'{served.name}, {chosen.name}', verdicts)}")
     (output / "scores.json").write_text(report := json.dumps(verdicts.by_language(), indent=2))
     print(report)
+
+
+def _recogniser_for(table: "list[Pair]", name: str) -> "Recogniser":
+    """Loaded and checked before anything is converted."""
+    from meanvc_core.audio.reading import read_audio
+    from meanvc_core.evaluation.judges import Recogniser
+
+    recogniser = Recogniser(name)
+    for source in {pair.source for pair in table}:
+        with source.open("rb") as file:
+            read_audio(file, str(source), recogniser.most_seconds)
+    return recogniser
 
 
 def _need_judges() -> None:
