@@ -131,18 +131,24 @@ def read_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> Samp
 
 def read_path(path: Path) -> Samples:
     with path.open("rb") as file:
+        if not file.peek():
+            raise BadAudioError(f"{path} is empty.")
         return read_audio(file, str(path))
 
 
 def find_audio(folder: Path) -> list[Path]:
     """The recordings in and under a folder, less hidden ones such as macOS leaves."""
-    found = [
-        path
-        for path in folder.rglob("*")
-        if SUFFIXES.fullmatch(path.suffix)
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    ]
+    found = list(_audio_under(folder, frozenset()))
     if not found:
         raise BadAudioError(f"{folder} holds no audio files.")
     return sorted(found)
+
+
+def _audio_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Links to folders are followed, unless they lead in a circle."""
+    above |= {folder.resolve()}
+    for path in folder.glob("[!.]*"):
+        if path.is_dir() and path.resolve() not in above:
+            yield from _audio_under(path, above)
+        elif SUFFIXES.fullmatch(path.suffix) and path.is_file():
+            yield path

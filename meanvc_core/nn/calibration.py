@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from meanvc_core.audio.references import join_references
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.nn.sequence import as_tokens
-from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES, Samples
+from meanvc_core.units import SAMPLE_RATE, Samples
 
 # The other heads and the vocoder's input lose more in int8 than they gain. The timbre encoder runs
 # once a voice.
@@ -63,11 +64,10 @@ def input_ranges(model: VoiceConverter, speech: Iterable[Samples]) -> dict[str, 
 
 @torch.no_grad()
 def calibrate_corrector(model: VoiceConverter, speech: Iterable[Samples]) -> None:
-    """`speech` is levelled clips, of a hundred speakers or so if the model is to serve any."""
+    """Finds what is usual in `speech`, against which each voice will be measured."""
     layers, mels, device = [], [], model.decoder.head.weight.device
     for clip in speech:
-        reference = torch.tensor(clip, device=device)[None]
-        reference = functional.pad(reference, (0, -len(clip) % TOKEN_SAMPLES))
+        reference = torch.tensor(join_references([clip[: 10 * SAMPLE_RATE]]), device=device)[None]
         heard, _ = model.analyse(reference)
         layers.append(model.rehearse(heard, model.timbre_of(heard)).flatten(0, 1))
         mels.append(as_tokens(model.target_mel(reference)[0] - heard.prosody.level).flatten(0, 1))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from meanvc_core.bases import MEL_BANDS
 from meanvc_core.nn.attention import split_heads
@@ -17,27 +18,49 @@ from meanvc_core.units import FRAMES_PER_TOKEN
 
 FEATURES = 48
 STIFFNESS = 50  # the ridge's penalty: a few seconds of speech must not bend the voice far
-PAUSE_LEVEL = -0.7
+PAUSE_LEVEL, SPEECH_LEVEL = -0.7, -0.3
+MOST_DRIFT, DRIFT_REACH = 0.3, 4  # 5 dB, and the bands on each side that share a band's fate
+NEWTON_STEPS = 22  # each squares the error: enough for ten minutes of speech
 LOG_POWER = 4  # a mel's values times this are the natural logarithm of power
 
 
 class Equations(NamedTuple):
-    """Sums over a reference, in any pieces. The correction solves (gram + I) x = moment."""
+    """Sums over a reference, in any pieces. After the features comes a constant, for the means."""
 
-    gram: Tensor  # [B, 1, 48, 48]
-    moment: Tensor  # [B, 2, 48, 80]: for each frame of a token
+    gram: Tensor  # [B, 1, 49, 49]
+    moment: Tensor  # [B, 2, 49, 80]: for each frame of a token
 
     def solve(self) -> Tensor:
-        stiffened = self.gram + torch.eye(FEATURES, device=self.gram.device)
-        correction: Tensor = torch.linalg.solve_ex(stiffened, self.moment)[0]
-        return correction
+        """The correction, [B, 2, 48, 80]."""
+        gram, moment = self.gram[..., :-1, :-1].double(), self.moment[..., :-1, :].double()
+        # A band that is far off throughout, as on a telephone, tells of the line and not the voice.
+        drift = self.moment[:, :, -1].abs() / (self.gram[:, :, -1, -1:] + 1e-3)
+        drift = functional.max_pool1d(drift, 2 * DRIFT_REACH + 1, 1, DRIFT_REACH)
+        trust = (2 - drift / MOST_DRIFT).clamp(0.0, 1.0)[:, :, None]
+        return (_stiffened_inverse(gram) @ moment).float() * trust
+
+
+def _stiffened_inverse(gram: Tensor) -> Tensor:
+    """Of gram + I, by Newton and Schulz's products: ONNX and CUDA graphs can hold no solver."""
+    identity = torch.eye(FEATURES, dtype=gram.dtype, device=gram.device)
+    matrix = gram + identity
+    inverse = identity / (matrix * identity).sum((-2, -1), keepdim=True)
+    for _ in range(NEWTON_STEPS):
+        inverse = inverse @ (2 * identity - matrix @ inverse)
+    return inverse
 
 
 def background(mel: Tensor, level: Tensor) -> Tensor:
-    """[B, 1, 80]: a recording's noise, as heard in its pauses."""
-    pauses = (level < PAUSE_LEVEL).float()
-    magnitude = (pauses * (2 * mel).exp()).sum(1, keepdim=True) / (pauses.sum(1, keepdim=True) + 1)
-    return (magnitude + 1e-6).log() / 2
+    """[B, 1, 80]: a recording's noise. Where a gate emptied the pauses, speech still shows it."""
+    in_pauses = _power_mean(mel, level < PAUSE_LEVEL, 2)
+    under_speech = _power_mean(mel, level > SPEECH_LEVEL, -8)
+    return torch.maximum(in_pauses, under_speech)
+
+
+def _power_mean(mel: Tensor, chosen: Tensor, order: int) -> Tensor:
+    """Over time. Of a negative order, it is near the least."""
+    total = ((order * mel).exp() * chosen).sum(1, keepdim=True)
+    return (total / (chosen.float().sum(1, keepdim=True) + 1) + 1e-6).log() / order
 
 
 class Corrector(nn.Module):
@@ -69,7 +92,7 @@ class Corrector(nn.Module):
         surprise = as_tokens((mel - heard.log() / LOG_POWER) * speech / heard)
         weights = (as_tokens(level).mean(-1, keepdim=True) + 1).clamp(0.1, 1.0)
         with torch.autocast(hidden.device.type, enabled=False):
-            features = (hidden.float() @ self.axes * weights)[:, None]
+            features = torch.cat([hidden.float() @ self.axes * weights, weights], -1)[:, None]
             by_frame = split_heads(surprise * weights, MEL_BANDS)
             return Equations(features.mT @ features, features.mT @ by_frame)
 

@@ -10,7 +10,7 @@ from safetensors.torch import save
 
 from meanvc_core.bases import MEL_BANDS
 from meanvc_core.nn.calibration import calibrate_corrector, input_ranges
-from meanvc_core.nn.corrector import FEATURES, background
+from meanvc_core.nn.corrector import FEATURES, Equations, background
 from meanvc_core.nn.decoder import Conditioning, DecoderState, Schedule
 from meanvc_core.nn.dit import Modulation
 from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody
@@ -19,19 +19,23 @@ from meanvc_core.nn.timbre import TIMBRE_WIDTH
 from meanvc_core.nn.tracing import BATCH, Tensors, trace
 from meanvc_core.nn.vocoder import VocoderState
 from meanvc_core.runtime import bundle
-from meanvc_core.runtime.enrolment import CORRECTION
-from meanvc_core.runtime.rings import VOICE
+from meanvc_core.runtime.rings import CARRIED, VOICE
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES, Samples
 
-RANGE_CLIPS = 40
 TOKENS = 14  # of the traced examples; the graphs take any
+CORRECTION = VOICE + "correction"
 
 
 def export_bundle(
-    model: VoiceConverter, name: str, speech: Iterable[Samples], folder: Path
+    model: VoiceConverter, name: str, speech: Sequence[Samples], folder: Path
 ) -> None:
-    """`speech` is a few dozen clips of varied speakers, from which int8 ranges are measured."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """`speech` is clips of varied speakers, by which int8 and the corrector are calibrated."""
+    with bundle.replacing_bundle(folder) as unfinished:
+        calibrate_corrector(model, speech)
+        _write(model, name, speech, unfinished)
+
+
+def _write(model: VoiceConverter, name: str, speech: Sequence[Samples], folder: Path) -> None:
     weights = {key: weight.half().contiguous() for key, weight in model.state_dict().items()}
     (folder / bundle.WEIGHTS).write_bytes(save(weights))
     with torch.no_grad():
@@ -56,14 +60,6 @@ def export_bundle(
     )
     manifest = bundle.Manifest(name=name, profiles=profiles)
     manifest.write(folder)
-
-
-def export_trained(
-    model: VoiceConverter, name: str, speech: Sequence[Samples], folder: Path
-) -> None:
-    """For a model whose decoder has changed, so that its corrector must be calibrated afresh."""
-    calibrate_corrector(model, speech)
-    export_bundle(model, name, speech[:: max(1, len(speech) // RANGE_CLIPS)], folder)
 
 
 Stage = Callable[[VoiceConverter, Tensors], Tensors]
@@ -91,7 +87,13 @@ def _stages(model: VoiceConverter) -> Iterable[tuple[str, Stage, Tensors, int]]:
         "prosody": prosody,
         "position": torch.zeros(BATCH, dtype=torch.int64),
     } | {key: value for key, value in voice.items() if key.startswith(VOICE)}
-    yield "rehearsal", _rehearsal, speaking | {"mel": mel, "background": voice["background"]}, 1
+    rehearsing = speaking | {
+        "mel": mel,
+        "background": voice["background"],
+        CARRIED + "gram": torch.zeros(BATCH, 1, FEATURES + 1, FEATURES + 1),
+        CARRIED + "moment": torch.zeros(BATCH, FRAMES_PER_TOKEN, FEATURES + 1, MEL_BANDS),
+    }
+    yield "rehearsal", _rehearsal, rehearsing, 1
     example = speaking | {
         "noise": wave,
         "phase": torch.zeros(BATCH, 1, 1, dtype=torch.float64),
@@ -122,12 +124,15 @@ def _voice(model: VoiceConverter, inputs: Tensors) -> Tensors:
 
 
 def _rehearsal(model: VoiceConverter, inputs: Tensors) -> Tensors:
+    """Gives the correction for the reference so far."""
     voice, state = _conditioning(model, inputs), DecoderState(inputs["position"])
     hidden, level, _ = model.decoder.last_layer(
         inputs["content"], _prosody(inputs), voice, REHEARSAL, state
     )
-    corrector = model.decoder.corrector
-    return corrector.equations(hidden, level, inputs["mel"], inputs["background"])._asdict()
+    new = model.decoder.corrector.equations(hidden, level, inputs["mel"], inputs["background"])
+    sums = {name: inputs[CARRIED + name] + x for name, x in new._asdict().items()}
+    carried = {f"next.{CARRIED}{name}": x for name, x in sums.items()}
+    return {CORRECTION: Equations(**sums).solve()} | carried
 
 
 def _synthesis(schedule: Schedule) -> Stage:

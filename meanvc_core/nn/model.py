@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from meanvc_core.bases import MEL_BANDS
-from meanvc_core.errors import BundleError
 from meanvc_core.nn.convnext import ConvNeXtState
 from meanvc_core.nn.corrector import background
 from meanvc_core.nn.decoder import Conditioning, Decoder, DecoderState, Schedule
@@ -17,6 +15,7 @@ from meanvc_core.nn.frontend import FrontEnd, TargetMel, Unsteadiness
 from meanvc_core.nn.sequence import Past, delayed
 from meanvc_core.nn.timbre import Timbre, TimbreEncoder
 from meanvc_core.nn.vocoder import Vocoder, VocoderState
+from meanvc_core.nn.weights import fill, read_weights
 from meanvc_core.units import FRAMES_PER_TOKEN, HOP_SAMPLES, TOKEN_SAMPLES
 
 SCHEDULES = {"fast": Schedule(chunk=1, future=0), "relaxed": Schedule(chunk=2, future=2)}
@@ -58,16 +57,16 @@ class VoiceConverter(nn.Module):
 
     @classmethod
     def load(cls, weights: Path) -> Self:
-        model, tensors = cls(), load_file(weights)
+        model = cls()
+        # `flow` and `dapt` save the model inside its flow. The corrector is measured at export.
+        tensors = model.decoder.corrector.state_dict(prefix="decoder.corrector.")
+        tensors |= {name.removeprefix("model."): x for name, x in read_weights(weights).items()}
         # A distilled model has fewer content blocks, and one trained by mean flows takes noise.
         blocks = sum(name.startswith("content.") and name.endswith(".taps") for name in tensors)
         del model.content.trunk.blocks[blocks:]
         if "decoder.noise_inputs.mel.weight" in tensors:
             model.decoder.take_noise()
-        try:
-            model.load_state_dict(tensors)
-        except RuntimeError as error:
-            raise BundleError(f"{weights} does not hold the default architecture.") from error
+        fill(model, tensors, f"{weights} does not hold the default architecture.")
         return model.eval()
 
     def analyse(

@@ -1,7 +1,6 @@
 """From a release's files, or a fine-tune's, to a bundle that has checked itself."""
 
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,15 +53,11 @@ def import_release(release: Release, files: Files, options: Options, say: Say) -
     unchanged = [_is_published(*pair) for pair in zip(release.files, files, strict=True)]
     model = _read(release, files, unchanged, options, say)
     manifest = _manifest(release, model, options, all(unchanged))
-    output = _free_folder(options.output or bundle.models_folder() / manifest.name)
-    with tempfile.TemporaryDirectory(prefix=".", dir=output.parent) as scratch:
-        (folder := Path(scratch, "bundle")).mkdir()
+    output = options.output or bundle.models_folder() / manifest.name
+    with bundle.replacing_bundle(output) as folder:
         manifest.write(folder)
         voices = _preset_voices(model, options.speaker_encoder, folder, say)
         _write_checked_graphs(model, voices, options, folder, say)
-        if output.exists():
-            output.rename(Path(scratch, "replaced"))
-        folder.rename(output)
     return bundle.Bundle.open(output)
 
 
@@ -160,20 +155,6 @@ def _write_checked_graphs(
     for part, passed, figure in findings:
         say(f"The {part} in int8: {figure}{'' if passed else ', so it stays in fp32'}")
     keep_in_fp32(*(f"{finding.part}." for finding in findings if not finding.passed))
-
-
-def _free_folder(folder: Path) -> Path:
-    """An earlier bundle may be replaced, and nothing else."""
-    if folder.exists() and (strangers := [p for p in folder.iterdir() if not _of_bundle(p)]):
-        raise BadRequestError(f"{folder} holds {strangers[0].name}. Choose an empty folder.")
-    folder.resolve().parent.mkdir(parents=True, exist_ok=True)
-    return folder.resolve()
-
-
-def _of_bundle(path: Path) -> bool:
-    names = bundle.MANIFEST, bundle.WEIGHTS, bundle.RANGES, bundle.PRESET_EMBEDDINGS
-    ours = path.name in names or path.suffix == ".onnx" or path.is_symlink()
-    return ours and path.with_name(bundle.MANIFEST).exists()
 
 
 @torch.no_grad()

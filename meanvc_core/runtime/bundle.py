@@ -3,9 +3,12 @@
 import hashlib
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, Self
 
 from platformdirs import user_data_path
@@ -110,6 +113,29 @@ def models_folder() -> Path:
 def installed_models(folder: Path) -> list[str]:
     manifests = sorted(folder.glob(f"*/{MANIFEST}"))
     return [DEFAULT_NAME, *(path.parent.name for path in manifests)]
+
+
+@contextmanager
+def replacing_bundle(output: Path) -> Iterator[Path]:
+    """An empty folder that becomes `output`, in place of any bundle, only once it is complete."""
+    output = output.resolve()
+    if output.is_file():
+        raise BadRequestError(f"{output} is a file. Choose an empty folder.")
+    if strangers := [path.name for path in output.glob("*") if not _of_bundle(path)]:
+        raise BadRequestError(f"{output} holds {strangers[0]}. Choose an empty folder.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=output.parent) as scratch:
+        (folder := Path(scratch, "bundle")).mkdir()
+        yield folder
+        if output.exists():
+            output.rename(Path(scratch, "replaced"))
+        folder.rename(output)
+
+
+def _of_bundle(path: Path) -> bool:
+    names = MANIFEST, WEIGHTS, RANGES, PRESET_EMBEDDINGS
+    ours = path.name in names or path.suffix == ".onnx" or path.is_symlink()
+    return ours and path.with_name(MANIFEST).exists()
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ from meanvc_core.runtime.bundle import Manifest
 from meanvc_core.runtime.graph import Graph
 from meanvc_core.runtime.hum import SILENT_LEVEL, STEADY_BELOW
 from meanvc_core.runtime.reference import TOKENS_PER_SECOND, find_speech, require_voice, widened
-from meanvc_core.runtime.rings import VOICE, Indices
+from meanvc_core.runtime.rings import Indices
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import TOKEN_SAMPLES, Samples
 
 STEP_TOKENS = 32
-CORRECTION = VOICE + "correction"
 
 Tracks: TypeAlias = dict[str, Samples]  # [tokens, rows of a token, width] each
 
@@ -75,7 +74,7 @@ def enrol(reference: Samples, judge: bool, slot: int, graphs: Graphs) -> Enrolli
     heard = {name: heard[name][kept] for name in ("traits", "content", "prosody", "mel")}
     voice = graphs.voice.run(_as_batch(heard), rows, rows, 0)
     del heard["traits"]
-    voice[CORRECTION] = yield from _correct(heard, voice, rows, graphs.rehearsal)
+    voice |= yield from _rehearse(heard, voice, rows, graphs.rehearsal)
     tensors = {name: batch[0] for name, batch in voice.items() if name != "background"}
     return Enrolment(Timbre(log_pitch, tensors), speech.seconds)
 
@@ -95,20 +94,17 @@ def _listen(reference: Samples, rows: Indices, graphs: Graphs) -> Generator[None
     return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
 
-def _correct(
+def _rehearse(
     heard: Tracks, voice: Tracks, rows: Indices, rehearsal: Graph
-) -> Generator[None, None, Samples]:
-    """Says the reference back, and solves for what would make that more like it."""
+) -> Generator[None, None, Tracks]:
+    """Says the reference back, to find the correction that would make that more like it."""
     fixed = {name: x for name, x in voice.items() if name != "speaker"} | {"slots": 0 * rows}
-    gram: Samples = np.zeros(1, np.float32)
-    moment = gram
     for start in range(0, len(heard["content"]), STEP_TOKENS):
         yield
         step = _as_batch({name: x[start : start + STEP_TOKENS] for name, x in heard.items()})
         position, tokens = np.array([start]), step["content"].shape[1]
-        sums = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
-        gram, moment = gram + sums["gram"], moment + sums["moment"]
-    return np.linalg.solve(gram + np.eye(gram.shape[-1]), moment).astype(np.float32)
+        correction = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
+    return correction
 
 
 def _as_batch(tracks: Tracks) -> Tracks:

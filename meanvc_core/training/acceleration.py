@@ -32,7 +32,8 @@ def by_profile(
         compile_blocks(networks)
         if not distributed.is_initialized():
             # Rates are still 0, so the rehearsals change no weight.
-            ready = {name: captured(step) for name, step in steps.items()}
+            stream = torch.cuda.Stream()  # one for all: autograd ties each parameter to its first
+            ready = {name: captured(step, stream) for name, step in steps.items()}
     return lambda index: ready[profile_of_step(index)]()
 
 
@@ -45,16 +46,15 @@ def compile_blocks(networks: Iterable[nn.Module]) -> None:
                 module.compile(dynamic=False)
 
 
-def captured(step: Callable[[], Terms]) -> Callable[[], Terms]:
+def captured(step: Callable[[], Terms], stream: torch.cuda.Stream) -> Callable[[], Terms]:
     """`step` as a CUDA graph. It is run a few times first, and its result is overwritten."""
     torch.cuda.synchronize()
-    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         for _ in range(REHEARSALS):
             step()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
-        result = step()
+        result = {name: term.detach() for name, term in step().items()}
 
     def replay() -> Terms:
         graph.replay()

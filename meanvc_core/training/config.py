@@ -2,12 +2,24 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    ValidationError,
+    model_validator,
+)
 
 from meanvc_core.errors import MeanVCError, invalid
 from meanvc_core.runtime.bundle import DEFAULT_NAME, NAME_PATTERN
+
+_AT_HOME = BeforeValidator(lambda x: Path(x).expanduser() if isinstance(x, str) else x)
+Place: TypeAlias = Annotated[Path, _AT_HOME]
+File: TypeAlias = Annotated[FilePath, _AT_HOME]
 
 
 class TrainingError(MeanVCError):
@@ -19,7 +31,7 @@ class _Section(BaseModel):
 
 
 class CorpusShare(_Section):
-    folder: Path
+    folder: Place
     share: float = Field(
         default=1, gt=0, description="How often it is drawn, against the other corpora."
     )
@@ -62,7 +74,7 @@ class RunConfig(_Section):
     """What every stage is told."""
 
     corpora: list[CorpusShare] = Field(min_length=1)
-    output: Path
+    output: Place
     minutes: float | None = Field(default=None, gt=0, description="Of training, after loading.")
     steps: int | None = Field(default=None, gt=0, description="Alone, it makes a run repeatable.")
     checkpoints: int = Field(default=4, ge=1)
@@ -92,14 +104,14 @@ class RunConfig(_Section):
 
 
 class PretrainConfig(RunConfig):
-    teacher: FilePath = Field(description="A Whisper model's `model.safetensors`.")
+    teacher: File = Field(description="A Whisper model's `model.safetensors`.")
     learning_rate: float = Field(default=1e-3, gt=0)
 
 
 class RefineConfig(RunConfig):
-    weights: FilePath = Field(description="The weights to start from.")
-    teacher: FilePath = Field(description="A Whisper model's `model.safetensors`.")
-    coaches: FilePath | None = Field(
+    weights: File = Field(description="The weights to start from.")
+    teacher: File = Field(description="A Whisper model's `model.safetensors`.")
+    coaches: File | None = Field(
         default=None, description="An earlier run's `coaches.safetensors`."
     )
     losses: LossWeights = LossWeights()
@@ -123,7 +135,7 @@ class NewDecoder(_Section):
 class DecoderRunConfig(PooledRunConfig):
     model: str = Field(default=DEFAULT_NAME, description="The bundle to start from.")
     new_decoder: NewDecoder | None = Field(default=None, description="In place of the model's own.")
-    weights: FilePath | None = Field(default=None, description="A checkpoint of `flow` or `dapt`.")
+    weights: File | None = Field(default=None, description="A checkpoint of `flow` or `dapt`.")
 
 
 class FlowConfig(DecoderRunConfig):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
+from meanvc_core.files import replacing
 from meanvc_core.training.config import TrainingError
 from meanvc_core.units import Samples
 
@@ -37,17 +38,15 @@ class Corpus:
 
 def write_corpus(folder: Path, recordings: Iterable[tuple[Recording, Samples]]) -> list[Recording]:
     """Store recordings as they arrive, so that a corpus need not fit in memory."""
-    folder.mkdir(parents=True, exist_ok=True)
-    # The index goes first and returns last: an interrupted run leaves nothing that loads.
-    (folder / INDEX_FILE).unlink(missing_ok=True)
     index = []
-    with (folder / SAMPLES_FILE).open("wb") as file:
+    with replacing(folder / SAMPLES_FILE) as file:
         for recording, wave in recordings:
             scaled = np.rint(wave * FULL_SCALE).clip(-FULL_SCALE, FULL_SCALE - 1)
             file.write(scaled.astype("<i2").tobytes())
             index.append(recording)
-    if index:
-        (folder / INDEX_FILE).write_bytes(_INDEX.dump_json(index, indent=1))
+        if not index:
+            raise TrainingError("There is no usable speech. Give each speaker a folder of it.")
+    (folder / INDEX_FILE).write_bytes(_INDEX.dump_json(index, indent=1))
     return index
 
 

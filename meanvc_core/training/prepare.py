@@ -1,5 +1,6 @@
 """Folders of ordinary audio, one a speaker, to a corpus."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -22,10 +23,7 @@ Skip = Callable[[str], None]
 
 def prepare(speakers: Path, output: Path, skip: Skip) -> list[Recording]:
     """Writes the corpus and returns its index. `skip` is told of all that is left out, and why."""
-    index = write_corpus(output, _recordings(speakers, _settings(speakers, skip), skip))
-    if not index:
-        raise TrainingError(f"{speakers} has no usable speech. Give each speaker a folder in it.")
-    return index
+    return write_corpus(output, _recordings(speakers, _settings(speakers, skip), skip))
 
 
 def prepare_one(speech: Path, output: Path, skip: Skip) -> None:
@@ -62,7 +60,7 @@ def _recordings(
         if len(wave) < MIN_SPEECH_SECONDS * SAMPLE_RATE:
             skip(f"{folder} has under {MIN_SPEECH_SECONDS} seconds of sound.")
             continue
-        speaker = folder.relative_to(speakers).parts[0]
+        speaker = os.fsencode(folder.relative_to(speakers).parts[0]).decode(errors="replace")
         yield Recording(speaker=speaker, sample_count=len(wave), snr_db=snr_db(wave)), wave
 
 

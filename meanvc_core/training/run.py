@@ -1,6 +1,7 @@
 """Any stage from start to end: its clock, averaged weights, checkpoints and resuming."""
 
 import copy
+import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import safetensors.torch
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, distributed, nn
 
+from meanvc_core.files import replacing
 from meanvc_core.training.config import RunConfig, TrainingError
 from meanvc_core.training.journal import Journal
 from meanvc_core.training.stage import Stage
@@ -21,6 +23,7 @@ Config = TypeVar("Config", bound=RunConfig)
 
 REPORT_STEPS = 10
 AVERAGED_STEPS = 500
+MOST_FAILURES, ADVICE = 5, "Lower the learning rate."
 DECAY_SHARE, LAST_PACE = 0.6, 0.03
 CONFIG_FILE, STATE_FILE, BUNDLE_FOLDER = "config.json", "state.pt", "bundle"
 
@@ -74,6 +77,7 @@ class Run:
     def steps(self) -> Iterator[dict[str, float]]:
         """Pauses with the mean losses every few steps, and when a checkpoint is due."""
         recent: list[Tensor] = []
+        failures = 0
         while self.done < 1:
             began, due = time.monotonic(), self._checkpoints_due
             self._seed(self.step_count)
@@ -84,6 +88,10 @@ class Run:
             # Reading the losses waits for the GPU, which keeps the clock in step with it.
             recent.append(torch.stack([term.detach().float() for term in terms.values()]).cpu())
             self.step_count += 1
+            # Adam skips such steps, so the weights alone would never show it.
+            failures = 0 if recent[-1].isfinite().all() else failures + 1
+            if failures == MOST_FAILURES:
+                raise TrainingError(f"Training diverged by step {self.step_count}. {ADVICE}")
             self._seconds = _agreed(self._seconds + time.monotonic() - began)
             if self.step_count % REPORT_STEPS == 0 or self._checkpoints_due > due:
                 self._follow()
@@ -107,11 +115,12 @@ class Run:
             return
         state = {
             "progress": (self.step_count, self._seconds, self._checkpoints),
+            "corpus": self.stage.sampler.lengths,
             "tensors": [tensor.detach() for tensor in self._tensors()],
             "adam": [learner.adam.state_dict()["state"] for learner in self.stage.learners],
         }
-        with _unfinished(self._config.output / STATE_FILE) as path:
-            torch.save(state, path)
+        with replacing(self._config.output / STATE_FILE) as file:
+            torch.save(state, file)
         self._kept_at = self._seconds
 
     @property
@@ -121,6 +130,8 @@ class Run:
     @torch.no_grad()
     def _restore(self, state: dict[str, Any]) -> None:
         """In place, since a CUDA graph may already hold these tensors."""
+        if not state["corpus"].equal(self.stage.sampler.lengths.cpu()):
+            raise TrainingError(f"The speech has changed since {self._config.output} was begun.")
         self.step_count, self._seconds, self._checkpoints = state["progress"]
         for tensor, kept in zip(self._tensors(), state["tensors"], strict=True):
             tensor.copy_(kept)
@@ -153,26 +164,23 @@ def save(network: nn.Module, path: Path) -> None:
     """In half precision. A run that is killed or diverges leaves earlier files whole."""
     tensors = {name: x.half().cpu().contiguous() for name, x in network.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise TrainingError(f"Training diverged before {path.name}. Lower the learning rate.")
-    with _unfinished(path) as partial:
-        save_file(tensors, partial)
-
-
-@contextmanager
-def _unfinished(path: Path) -> Iterator[Path]:
-    yield (partial := path.with_suffix(".part"))
-    partial.replace(path)
+        raise TrainingError(f"Training diverged before {path.name}. {ADVICE}")
+    with replacing(path) as file:
+        file.write(safetensors.torch.save(tensors))
 
 
 def _claim(config: RunConfig) -> None:
-    """A folder is new, or holds this same run."""
-    config.output.mkdir(parents=True, exist_ok=True)
-    path = config.output / CONFIG_FILE
-    described = config.model_dump_json(indent=1)
-    if not any(config.output.iterdir()):
-        path.write_text(described)
-    elif not path.exists() or path.read_text() != described:
-        raise TrainingError(f"{config.output} holds another run. Give each a folder of its own.")
+    """A folder is new, or holds this same run, or one that never got as far as saving anything."""
+    output, wanted = config.output, config.model_dump(mode="json")
+    output.mkdir(parents=True, exist_ok=True)
+    if not (path := output / CONFIG_FILE).exists() and any(output.iterdir()):
+        raise TrainingError(f"{output} is not empty. Give each run a folder of its own.")
+    if (output / STATE_FILE).exists() or any(output.glob("*.safetensors")):
+        begun = json.loads(path.read_bytes())
+        if changed := ", ".join(key for key in wanted if wanted[key] != begun.get(key)):
+            raise TrainingError(f"{output} holds another run, which differs in: {changed}.")
+    else:
+        path.write_text(json.dumps(wanted, indent=1))
 
 
 @contextmanager

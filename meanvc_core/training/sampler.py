@@ -13,7 +13,7 @@ from meanvc_core.training.corpus import FULL_SCALE, Recording, read_corpus
 from meanvc_core.units import SAMPLE_RATE, Samples
 
 SINC_REACH = 12
-CLIPS, CLIP_SAMPLES = 120, 6 * SAMPLE_RATE
+CLIPS, CLIP_SAMPLES = 100, 6 * SAMPLE_RATE
 
 
 class Excerpts(NamedTuple):

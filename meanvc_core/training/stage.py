@@ -8,6 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, distributed, nn
 
+from meanvc_core.training.sampler import Sampler
 from meanvc_core.units import Samples
 
 Terms: TypeAlias = dict[str, Tensor]
@@ -68,6 +69,7 @@ class Stage(ABC):
     """
 
     model: nn.Module  # whose running average is the result
+    sampler: Sampler
     learners: list[Learner]
     also_kept: Mapping[str, nn.Module] = {}  # written beside each checkpoint, under these names
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 from meanvc_core.bases import MEL_BANDS, Matrix, slaney_bands
 from meanvc_core.nn.attention import split_heads
 from meanvc_core.nn.basis import Basis
+from meanvc_core.nn.weights import read_weights
 from meanvc_core.training.config import TrainingError
 from meanvc_core.training.spectra import hann_frames, squared
 from meanvc_core.units import HOP_SAMPLES
@@ -65,7 +65,7 @@ class Teacher(nn.Module):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = {name.removeprefix(PREFIX): tensor for name, tensor in load_file(path).items()}
+        stored = {name.removeprefix(PREFIX): tensor for name, tensor in read_weights(path).items()}
         if "conv1.weight" not in stored or stored["conv1.weight"].shape[1] != MEL_BANDS:
             raise TrainingError(f"{path} is not a Whisper model with {MEL_BANDS} mel bands.")
         depth = sum(name.startswith("layers.") and name.endswith("fc1.bias") for name in stored)

@@ -14,11 +14,11 @@ from rich.progress import Progress, TaskID
 from meanvc_core.audio.reading import find_audio, open_recording
 from meanvc_core.audio.writing import FORMATS, FileFormat, write_like
 from meanvc_core.errors import BadRequestError, MeanVCError
+from meanvc_core.files import replacing
 from meanvc_core.offline import OfflineConverter
 from meanvc_core.references import reference_for
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.units import SAMPLE_RATE, Samples
-from meanvc_service.files import replacing
 from meanvc_service.messages import Conversion
 from meanvc_service.workers.capacity import usable_cores
 

@@ -2,11 +2,18 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from torch.nn.functional import pad
 
 from meanvc_core.audio.references import join_references
+from meanvc_core.nn.corrector import FEATURES, Equations
+from meanvc_core.nn.export import CORRECTION
 from meanvc_core.presets import presets
-from meanvc_core.runtime.enrolment import CORRECTION, Reference, finish
+from meanvc_core.runtime.enrolment import Reference, finish
+from meanvc_core.runtime.reference import token_power
 from meanvc_core.runtime.timbre import Timbre
 from tests.support import RATE, convert, noise, tone
 
@@ -40,20 +47,44 @@ def test_it_restores_a_colour_that_the_tokens_miss(engine, enrol, speech, profil
     assert miss_db(*voices) < 0.9 * miss_db(*map(uncorrected, voices))
 
 
+def gated(speech):
+    """Hiss under the words, and digital silence between them."""
+    speaking = np.repeat(token_power(speech) > 1e-5, 320)
+    return (speech + noise(len(speech) / RATE, rms=0.015)) * speaking
+
+
+def telephoned(speech):
+    hertz = np.fft.rfftfreq(len(speech), 1 / RATE)
+    return np.fft.irfft(np.fft.rfft(speech) * ((hertz > 300) & (hertz < 3400)))
+
+
 @pytest.mark.parametrize(
-    ("background", "low_hz", "high_hz"),
-    [(noise(12, rms=0.015), 4000, 8000), (tone(1000, 12, amplitude=0.02), 970, 1030)],
-    ids=["hiss", "tone"],
+    ("harm", "band"),
+    [
+        (lambda speech: speech + noise(12, rms=0.015), (4000, 8000)),
+        (lambda speech: speech + tone(1000, 12, amplitude=0.02), (975, 1050)),
+        (gated, (4000, 8000)),
+        (telephoned, (75, 250)),
+        (telephoned, (4000, 8000)),
+    ],
+    ids=["hiss", "tone", "gated hiss", "no bass", "no treble"],
 )
-def test_a_references_background_stays_out_of_the_voice(
-    engine, enrol, speech, fast, background, low_hz, high_hz
-):
-    voice = enrol(presets()["cedar"].reference()[: len(background)] + background)
+def test_harm_to_a_reference_stays_out_of_the_voice(engine, enrol, speech, fast, harm, band):
+    voice = enrol(harm(presets()["cedar"].reference()[: 12 * RATE]))
     with_it, without = (
-        usual_db(convert(engine, x, speech, fast), low_hz, high_hz)
-        for x in (voice, uncorrected(voice))
+        usual_db(convert(engine, x, speech, fast), *band) for x in (voice, uncorrected(voice))
     )
-    assert with_it < without + 1.5
+    assert with_it == pytest.approx(without, abs=1.5)
+
+
+@given(seed=st.integers(0, 100), tokens=st.integers(1, 6000))
+def test_the_solution_is_the_ridge_regression(seed, tokens):
+    torch.manual_seed(seed)
+    features = torch.randn(tokens, FEATURES) / 20 + torch.randn(FEATURES) / 2
+    gram, moment = features.T @ features, features.T @ torch.randn(2, tokens, 80)
+    no_drift = Equations(pad(gram, (0, 1, 0, 1))[None, None], pad(moment, (0, 0, 0, 1))[None])
+    expected = torch.linalg.solve(gram.double() + torch.eye(FEATURES), moment.double())
+    assert_allclose(no_drift.solve()[0], expected, atol=1e-4)
 
 
 def test_one_enrolment_leaves_nothing_to_the_next(enrol, speech):

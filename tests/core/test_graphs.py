@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,10 +11,17 @@ from numpy.testing import assert_allclose
 
 from meanvc_core.audio.references import join_references
 from meanvc_core.errors import BundleError
-from meanvc_core.nn.export import export_bundle
-from meanvc_core.nn.model import SCHEDULES
-from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, Bundle, synthesis_graph
-from meanvc_core.runtime.enrolment import CORRECTION, Graphs, enrol, finish
+from meanvc_core.nn.export import CORRECTION, export_bundle
+from meanvc_core.nn.model import SCHEDULES, VoiceConverter
+from meanvc_core.presets import presets
+from meanvc_core.runtime.bundle import (
+    DEFAULT_BUNDLE,
+    WEIGHTS,
+    Bundle,
+    replacing_bundle,
+    synthesis_graph,
+)
+from meanvc_core.runtime.enrolment import Graphs, enrol, finish
 from meanvc_core.runtime.graph import Graph
 from meanvc_core.runtime.prepare import Model
 from meanvc_core.runtime.rings import VOICE
@@ -26,10 +34,21 @@ SLOT = np.array([1])
 @pytest.fixture(
     scope="module", params=["shipped", pytest.param("exported", marks=pytest.mark.slow)]
 )
-def load(request, network, speech, tmp_path_factory):
-    folder = DEFAULT_BUNDLE
-    if request.param == "exported":
-        export_bundle(network, "again", [speech], folder := tmp_path_factory.mktemp("bundle"))
+def folder(request, speech, tmp_path_factory):
+    if request.param == "shipped":
+        return DEFAULT_BUNDLE
+    model, folder = VoiceConverter.load(DEFAULT_BUNDLE / WEIGHTS), tmp_path_factory.mktemp("bundle")
+    export_bundle(model, "again", [preset.reference() for preset in presets().values()], folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def network(folder):
+    return VoiceConverter.load(folder / WEIGHTS).requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def load(folder):
     prepared = Model(Bundle.open(folder), "fp32").prepare()
     return lambda name: Graph(open_session(prepared / f"{name}.onnx"), slot_count=2)
 
@@ -97,3 +116,12 @@ def test_a_bundle_from_a_later_release_or_with_a_file_missing_is_refused(tmp_pat
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(BundleError, match="format_version"):
         Bundle.open(folder)
+
+
+def test_a_bundle_is_replaced_whole_or_not_at_all(tmp_path):
+    folder = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle")
+    with suppress(KeyboardInterrupt), replacing_bundle(folder) as unfinished:
+        (unfinished / WEIGHTS).write_bytes(b"new")
+        raise KeyboardInterrupt
+    assert Bundle.open(folder).fingerprint == Bundle.open().fingerprint
+    assert list(tmp_path.iterdir()) == [folder]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from meanvc_core.nn.decoder import Schedule
@@ -25,10 +24,7 @@ def vectors():
 
 @pytest.fixture(scope="module")
 def starter(vectors):
-    """Those weights have no corrector, and a new one does nothing."""
-    model = VoiceConverter()
-    model.load_state_dict(model.state_dict() | load_file(STARTER / "starter.safetensors"))
-    return model.requires_grad_(False)
+    return VoiceConverter.load(STARTER / "starter.safetensors").requires_grad_(False)
 
 
 @pytest.fixture(scope="module")

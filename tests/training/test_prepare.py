@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -50,6 +52,23 @@ def test_nothing_usable_leaves_no_corpus(tmp_path):
         prepare(lay_out(tmp_path / "in", {"a/1.wav": b""}), tmp_path / "out", print)
     with pytest.raises(TrainingError, match="not a corpus"):
         read_corpus(tmp_path / "out")
+
+
+def test_a_mistake_leaves_an_earlier_corpus_whole(tmp_path, speech):
+    speakers = lay_out(tmp_path / "in", {"a/1.wav": saved(speech)})
+    index = prepare(speakers, tmp_path / "out", pytest.fail)
+    with pytest.raises(TrainingError, match="no usable speech"):
+        prepare(speakers / "a", tmp_path / "out", print)
+    assert read_corpus(tmp_path / "out").recordings == index
+
+
+def test_linked_folders_count_once_whatever_their_names(tmp_path, speech):
+    speakers = lay_out(tmp_path / "in", {"a/1.wav": saved(speech)})
+    elsewhere = lay_out(tmp_path / "elsewhere", {"1.wav": saved(speech)})
+    (speakers / os.fsdecode(b"Zo\xeb")).symlink_to(elsewhere)
+    (speakers / "a" / "circle").symlink_to(speakers)
+    index = prepare(speakers, tmp_path / "out", pytest.fail)
+    assert [recording.speaker for recording in index] == ["Zo\ufffd", "a"]
 
 
 def test_a_corpus_cut_short_is_refused(tmp_path, speech):

@@ -1,6 +1,7 @@
 """Whole runs from the command line: killed, shared between processes, and served."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -9,13 +10,16 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from meanvc_core.runtime.bundle import WEIGHTS
+from meanvc_core.errors import CheckpointError
+from meanvc_core.presets import SAMPLE
+from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, WEIGHTS
 from meanvc_core.training.config import FlowConfig, TrainingError
+from meanvc_core.training.corpus import Recording, write_corpus
 from meanvc_core.training.run import save, train
 from meanvc_core.training.stage import Learner
 from meanvc_core.training.stages.flow import MeanFlow
 from tests.harness import MEANVC, eventually, free_port, own_network
-from tests.support import ROOT, lag_ms, saved
+from tests.support import ROOT, lag_ms, noise, saved
 
 STUDY = "steps = 60\npool_batches = 2\nnew_decoder = {chunking = 'frc', width = 32}"
 
@@ -55,7 +59,7 @@ def test_a_killed_run_goes_on_exactly(run_file):
     board = EventAccumulator(str(whole.with_suffix("") / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("flow")] == [10, 20, 30, 40, 50, 60]
     assert set(board.Tags()["audio"]) == {"vocoded", "one step"}
-    with pytest.raises(TrainingError, match="holds another run"):
+    with pytest.raises(TrainingError, match="holds another run, which differs in: seed"):
         next(train(MeanFlow, FlowConfig.read(whole).model_copy(update={"seed": 1})))
 
 
@@ -118,6 +122,34 @@ def test_diverged_weights_are_not_saved(tmp_path):
     with pytest.raises(TrainingError, match="diverged"):
         save(layer, tmp_path / "weights.safetensors")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_diverges_says_so(run_file):
+    class Diverging(MeanFlow):
+        def step(self, index):
+            return {"flow": torch.tensor(torch.nan if index == 1 or index > 10 else 1)}
+
+    with pytest.raises(TrainingError, match="diverged by step 16"):
+        list(train(Diverging, FlowConfig.read(run_file("wild"))))
+
+
+def test_a_start_that_failed_can_be_put_right_but_its_speech_cannot_change(
+    run_file, corpus, tmp_path
+):
+    copy = shutil.copytree(corpus, tmp_path / "corpus")
+
+    def run(more=""):
+        path = run_file("run", f"{STUDY.replace('60', '1')}\n{more}")
+        path.write_text(path.read_text().replace(str(corpus), str(copy)))
+        return list(train(MeanFlow, FlowConfig.read(path)))
+
+    for wrong, cause in [(SAMPLE, "not a safetensors"), (DEFAULT_BUNDLE / WEIGHTS, "checkpoint")]:
+        with pytest.raises(CheckpointError, match=cause):
+            run(f"weights = '{wrong}'")
+    assert run()[-1].written.name == "weights-1.safetensors"
+    write_corpus(copy, [(Recording(speaker="", sample_count=16000, snr_db=40), noise(1))])
+    with pytest.raises(TrainingError, match="speech has changed"):
+        run()
 
 
 def test_mistakes_in_a_run_are_named(run_file):

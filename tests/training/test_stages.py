@@ -4,13 +4,14 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from meanvc_core.nn.model import SCHEDULES
+from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.presets import SAMPLE
 from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, WEIGHTS
 from meanvc_core.training import config
 from meanvc_core.training.examples import prosody_of, voice_of
 from meanvc_core.training.mean_flow import Draw, sample
 from meanvc_core.training.pitch_labels import pitch_labels
+from meanvc_core.training.run import save
 from meanvc_core.training.stages.dapt import Dapt
 from meanvc_core.training.stages.distil import Distil
 from meanvc_core.training.stages.finetune import Finetune
@@ -86,6 +87,8 @@ def test_the_default_decoder_starts_as_it_was_and_then_learns(settings):
     first, again = one_step_and_served(), one_step_and_served()
     assert_allclose(*first, atol=1e-5)
     assert (first[1] - again[1]).abs().max() > 1e-4
+    save(stage.model, checkpoint := settings["output"] / "weights.safetensors")
+    assert VoiceConverter.load(checkpoint).decoder.noise_inputs.mel.weight.any()
 
 
 @pytest.mark.parametrize("shape", [SMALL | {"chunking": "card"}, None], ids=["card", "default"])

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from meanvc_core.nn.decoder import Decoder, Schedule
 from meanvc_core.nn.encoders import Prosody
-from meanvc_core.nn.export import export_trained
+from meanvc_core.nn.export import export_bundle
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.training.acceleration import profile_of_step
 from meanvc_core.training.batch import Batch
@@ -56,7 +56,7 @@ class DefaultFlow(Flow):
         return vocode(self.model, prosody_of(examples), mel)
 
     def write_bundle(self, name: str, speech: Sequence[Samples], folder: Path) -> bool:
-        export_trained(self.model, name, speech, folder)
+        export_bundle(self.model, name, speech, folder)
         return True
 
 

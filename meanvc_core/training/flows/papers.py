@@ -23,7 +23,7 @@ from meanvc_core.nn.meanflow.utte import Utte
 from meanvc_core.nn.model import LAG_SAMPLES, VoiceConverter
 from meanvc_core.nn.timbre import SPEAKER_WIDTH
 from meanvc_core.published.checkpoint import Checkpoint
-from meanvc_core.runtime.bundle import Bundle
+from meanvc_core.runtime.bundle import Bundle, replacing_bundle
 from meanvc_core.training.batch import Batch
 from meanvc_core.training.config import NewDecoder, TrainingError
 from meanvc_core.training.examples import Examples, describe, prosody_of
@@ -115,15 +115,15 @@ class PublishedFlow(PaperFlow):
     def write_bundle(self, name: str, speech: Sequence[Samples], folder: Path) -> bool:
         """The encoder's and vocoder's int8 ranges still hold, and the decoder needs none."""
         manifest, flow = self._bundle.manifest, self.model.flow
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self._bundle.folder, folder, symlinks=True)
         if manifest.weights == "stand-in":
             name = f"stand-in-{name}"
         weights = "custom" if manifest.weights == "published" else manifest.weights
-        manifest.model_copy(update={"name": name, "weights": weights}).write(folder)
         futures = {each.name: export.vocoder_future(flow, each) for each in manifest.profiles}
         voice = self.model.voice_of(speech[0], np.ones(EMBEDDING_WIDTH, np.float32))
-        export.write_graphs(self.model, voice, futures, folder)
+        with replacing_bundle(folder) as unfinished:
+            shutil.copytree(self._bundle.folder, unfinished, symlinks=True, dirs_exist_ok=True)
+            manifest.model_copy(update={"name": name, "weights": weights}).write(unfinished)
+            export.write_graphs(self.model, voice, futures, unfinished)
         return True
 
 

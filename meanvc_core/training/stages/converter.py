@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from meanvc_core.nn.export import export_trained
+from meanvc_core.nn.export import export_bundle
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.config import RunConfig
@@ -37,5 +37,5 @@ class ConverterStage(Stage):
 
     def write_bundle(self, model: nn.Module, folder: Path) -> bool:
         assert isinstance(model, VoiceConverter)
-        export_trained(model, self._run.name, self.sampler.clips(), folder)
+        export_bundle(model, self._run.name, self.sampler.clips(), folder)
         return True

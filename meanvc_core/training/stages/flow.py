@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
+from meanvc_core.nn.weights import fill, read_weights
 from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.config import DecoderRunConfig, FlowConfig
 from meanvc_core.training.examples import Examples, Supply
@@ -26,7 +26,8 @@ class DecoderStage(Stage):
         self._run, self.sampler = config, Sampler(config.corpora).to(device)
         self.model = open_flow(config).to(device)
         if config.weights:
-            self.model.load_state_dict(load_file(config.weights))
+            refusal = f"{config.weights} is not a checkpoint of `flow` or `dapt` for this model."
+            fill(self.model, read_weights(config.weights), refusal)
         torch.manual_seed(config.seed)  # so that decoders of any shape get the same pool
         self.examples = Supply(self._hear, config.pool_batches)
         self.learner = Learner(self.model.trained(), config.learning_rate)

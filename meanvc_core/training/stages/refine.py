@@ -1,11 +1,11 @@
 """Trains a whole model further against critics and a listener, for likeness and clear words."""
 
 import torch
-from safetensors.torch import load_file
 
 from meanvc_core.nn.calibration import calibrate_corrector
 from meanvc_core.nn.decoder import Schedule
 from meanvc_core.nn.model import VoiceConverter
+from meanvc_core.nn.weights import fill, read_weights
 from meanvc_core.training.acceleration import by_profile
 from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.config import RefineConfig
@@ -27,7 +27,8 @@ class Refine(ConverterStage):
         self.objective = Objective(Teacher.load(config.teacher)).to(device)
         model, coaches, rate = self.model, self.objective.coaches, config.learning_rate
         if config.coaches:
-            coaches.load_state_dict(load_file(config.coaches))
+            refusal = f"{config.coaches} does not hold the coaches of a run with this teacher."
+            fill(coaches, read_weights(config.coaches), refusal)
         calibrate_corrector(model, self.sampler.clips())
         examples = (draw_batch(self.sampler, config.batch) for _ in range(CALIBRATION_BATCHES))
         voices = torch.cat([self.objective.reference_voice(batch) for batch in examples])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 app = Typer(help="Get, make and prepare model bundles.", no_args_is_help=True)
 
 CALIBRATION_CLIPS = 60
-SPEECH_HELP = "Varied speech, to set int8 ranges by."
+SPEECH_HELP = "Varied speech, to calibrate the model by."
 
 Published: TypeAlias = Annotated[str, Argument(help=", ".join(each.name for each in RELEASES))]
 Checkpoint: TypeAlias = Annotated[

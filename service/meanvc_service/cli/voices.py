@@ -25,7 +25,7 @@ def export(
     """Write every voice's record and reference. The service may be running."""
     import asyncio
 
-    from meanvc_service.files import replacing
+    from meanvc_core.files import replacing
     from meanvc_service.voices.archive import export_voices
     from meanvc_service.voices.opening import open_store
 

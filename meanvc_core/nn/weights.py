@@ -1,0 +1,24 @@
+"""Reading weights from a file that a user chose."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from meanvc_core.errors import CheckpointError
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise CheckpointError(f"{path} is not a safetensors file, or is cut short.") from error
+
+
+def fill(network: nn.Module, tensors: Mapping[str, Tensor], refusal: str) -> None:
+    try:
+        network.load_state_dict(tensors)
+    except RuntimeError as error:  # it lists every name that is missing
+        raise CheckpointError(refusal) from error
