@@ -17,10 +17,11 @@ from meanvc_core.nn.sequence import as_frames, as_tokens
 from meanvc_core.units import FRAMES_PER_TOKEN
 
 FEATURES = 48
-STIFFNESS = 50  # the ridge's penalty: a few seconds of speech must not bend the voice far
+STIFFNESS = 20  # the ridge's penalty: a few seconds of speech must not bend the voice far
+USUAL_STIFFNESS = 10
 PAUSE_LEVEL, SPEECH_LEVEL = -0.7, -0.3
 MOST_DRIFT, DRIFT_REACH = 0.3, 4  # 5 dB, and the bands on each side that share a band's fate
-NEWTON_STEPS = 22  # each squares the error: enough for ten minutes of speech
+NEWTON_STEPS = 22  # each squares the error: enough for the longest reference
 LOG_POWER = 4  # a mel's values times this are the natural logarithm of power
 
 
@@ -102,5 +103,5 @@ class Corrector(nn.Module):
         hidden = hidden.double().cpu()
         gram = hidden.T @ hidden
         self.axes.copy_(torch.linalg.eigh(gram).eigenvectors[:, -FEATURES:] / STIFFNESS**0.5)
-        stiffened = gram + STIFFNESS / 5 * torch.eye(len(gram))
+        stiffened = gram + USUAL_STIFFNESS * torch.eye(len(gram))
         self.usual.weight.copy_(torch.linalg.solve(stiffened, hidden.T @ mel.double().cpu()).T)

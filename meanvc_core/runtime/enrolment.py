@@ -104,6 +104,7 @@ def _rehearse(
         step = _as_batch({name: x[start : start + STEP_TOKENS] for name, x in heard.items()})
         position, tokens = np.array([start]), step["content"].shape[1]
         correction = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
+    rehearsal.forget(rows[0])  # its sums are as good as the voice, which may be deleted
     return correction
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import torch
@@ -11,9 +12,10 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from meanvc_core.errors import CheckpointError
+from meanvc_core.nn.weights import average_into
 from meanvc_core.presets import SAMPLE
 from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, WEIGHTS
-from meanvc_core.training.config import FlowConfig, TrainingError
+from meanvc_core.training.config import FlowConfig, RefineConfig, TrainingError
 from meanvc_core.training.corpus import Recording, write_corpus
 from meanvc_core.training.run import save, train
 from meanvc_core.training.stage import Learner
@@ -116,6 +118,15 @@ def test_a_gradient_that_is_not_finite_is_skipped():
     assert weight.item() == pytest.approx(0.9)
 
 
+def test_checkpoints_are_averaged_if_their_layers_agree():
+    layers = [torch.nn.Linear(1, 1) for _ in range(3)]
+    mean = sum(layer.bias.item() for layer in layers) / 3
+    average_into(layers[0], layers[1:])
+    assert layers[0].bias.item() == pytest.approx(mean)
+    with pytest.raises(CheckpointError, match="different layers"):
+        average_into(layers[0], [torch.nn.Linear(1, 1, bias=False)])
+
+
 def test_diverged_weights_are_not_saved(tmp_path):
     layer = torch.nn.Linear(1, 1)
     torch.nn.init.constant_(layer.bias, 1e6)
@@ -150,6 +161,13 @@ def test_a_start_that_failed_can_be_put_right_but_its_speech_cannot_change(
     write_corpus(copy, [(Recording(speaker="", sample_count=16000, snr_db=40), noise(1))])
     with pytest.raises(TrainingError, match="speech has changed"):
         run()
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu"])
+def test_the_recipes_are_valid(name, teacher_file, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    recipe = tomllib.loads((ROOT / f"recipes/{name}.toml").read_text()) | {"teacher": teacher_file}
+    assert RefineConfig.model_validate(recipe).weights.samefile(DEFAULT_BUNDLE / WEIGHTS)
 
 
 def test_mistakes_in_a_run_are_named(run_file):

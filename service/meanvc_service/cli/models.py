@@ -154,7 +154,9 @@ def prepare(model: ModelChoice = DEFAULT_NAME) -> None:
 
 @app.command()
 def export(
-    weights: Annotated[Path, Argument(exists=True, dir_okay=False, help="A safetensors file.")],
+    weights: Annotated[
+        list[Path], Argument(exists=True, dir_okay=False, help="Safetensors files, to be averaged.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="Folder of the new bundle.")],
     speech: Annotated[Path, Option(exists=True, file_okay=False, help=SPEECH_HELP)],
     name: str = "custom",
@@ -163,8 +165,11 @@ def export(
     need_extra("torch", "Exporting")
     from meanvc_core.nn.export import export_bundle
     from meanvc_core.nn.model import VoiceConverter
+    from meanvc_core.nn.weights import average_into
 
-    export_bundle(VoiceConverter.load(weights), name, _clips(speech), output)
+    model, *others = map(VoiceConverter.load, weights)
+    average_into(model, others)
+    export_bundle(model, name, _clips(speech), output)
     print(f"Wrote {output}")
 
 
