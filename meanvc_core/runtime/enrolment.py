@@ -14,7 +14,9 @@ from meanvc_core.runtime.rings import Indices
 from meanvc_core.runtime.timbre import Timbre
 from meanvc_core.units import TOKEN_SAMPLES, Samples
 
-STEP_TOKENS = 32
+STEP_TOKENS, REHEARSAL_TOKENS = 32, 64  # about 3 ms of work each
+# Pooling cannot pause, so of a longer reference it takes the start of each stretch.
+MOST_TOKENS, STRETCH_TOKENS = 40 * TOKENS_PER_SECOND, 3 * TOKENS_PER_SECOND
 
 Tracks: TypeAlias = dict[str, Samples]  # [tokens, rows of a token, width] each
 
@@ -71,7 +73,9 @@ def enrol(reference: Samples, judge: bool, slot: int, graphs: Graphs) -> Enrolli
     yield
     # Long pauses say nothing of the voice, and would dilute what does.
     kept = widened(speech.spoken, TOKENS_PER_SECOND // 2)
-    heard = {name: heard[name][kept] for name in ("traits", "content", "prosody", "mel")}
+    kept &= np.arange(len(kept)) % STRETCH_TOKENS < STRETCH_TOKENS * MOST_TOKENS / kept.sum()
+    heard = {name: heard.pop(name)[kept] for name in ("traits", "content", "prosody", "mel")}
+    yield
     voice = graphs.voice.run(_as_batch(heard), rows, rows, 0)
     del heard["traits"]
     voice |= yield from _rehearse(heard, voice, rows, graphs.rehearsal)
@@ -80,18 +84,21 @@ def enrol(reference: Samples, judge: bool, slot: int, graphs: Graphs) -> Enrolli
 
 
 def _listen(reference: Samples, rows: Indices, graphs: Graphs) -> Generator[None, None, Tracks]:
-    steps = []
-    for start in range(0, len(reference) // TOKEN_SAMPLES, STEP_TOKENS):
+    heard: Tracks = {}
+    total = len(reference) // TOKEN_SAMPLES
+    for start in range(0, total, STEP_TOKENS):
         wave = reference[None, start * TOKEN_SAMPLES : (start + STEP_TOKENS) * TOKEN_SAMPLES]
         tokens = wave.shape[1] // TOKEN_SAMPLES
         place = rows, np.array([start]), tokens
         step = graphs.analysis.run({"wave": wave}, *place)
         step |= graphs.traits.run({"wave": wave, "fbank": step.pop("fbank")}, *place)
-        steps.append(
-            {name: x.reshape(tokens, x.shape[1] // tokens, -1) for name, x in step.items()}
-        )
+        for name, x in step.items():
+            part = x.reshape(tokens, x.shape[1] // tokens, -1)
+            if not start:
+                heard[name] = np.empty((total, *part.shape[1:]), np.float32)
+            heard[name][start : start + tokens] = part
         yield
-    return {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+    return heard
 
 
 def _rehearse(
@@ -99,9 +106,9 @@ def _rehearse(
 ) -> Generator[None, None, Tracks]:
     """Says the reference back, to find the correction that would make that more like it."""
     fixed = {name: x for name, x in voice.items() if name != "speaker"} | {"slots": 0 * rows}
-    for start in range(0, len(heard["content"]), STEP_TOKENS):
+    for start in range(0, len(heard["content"]), REHEARSAL_TOKENS):
         yield
-        step = _as_batch({name: x[start : start + STEP_TOKENS] for name, x in heard.items()})
+        step = _as_batch({name: x[start : start + REHEARSAL_TOKENS] for name, x in heard.items()})
         position, tokens = np.array([start]), step["content"].shape[1]
         correction = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
     rehearsal.forget(rows[0])  # its sums are as good as the voice, which may be deleted

@@ -87,6 +87,15 @@ def test_the_solution_is_the_ridge_regression(seed, tokens):
     assert_allclose(no_drift.solve()[0], expected, atol=1e-4)
 
 
+def test_all_of_a_long_reference_counts(enrol):
+    low, high = (np.resize(presets()[name].reference(), 45 * RATE) for name in ("basalt", "lark"))
+    one_way, other_way, first_alone = (
+        enrol(np.concatenate(parts)).tensors["speaker"]
+        for parts in ([low, high], [high, low], [low])
+    )
+    assert abs(one_way - other_way).mean() < abs(one_way - first_alone).mean() / 3
+
+
 def test_one_enrolment_leaves_nothing_to_the_next(enrol, speech):
     first, _, again = map(enrol, (speech, presets()["lark"].reference(), speech))
     assert_array_equal(again.tensors[CORRECTION], first.tensors[CORRECTION])
