@@ -78,9 +78,8 @@ class Corrector(nn.Module):
         """What to add to the mel [B, 2 T, 80]. It fades with the level, so pauses stay clean."""
         # A product for each frame, so that rounding is the same in any batch or length of step.
         change = (hidden @ self.axes)[:, :, None, None] @ correction[:, None]
-        return change.float().reshape(hidden.shape[0], -1, MEL_BANDS) * (level + 0.5).clamp(
-            0.0, 1.0
-        )
+        frames = change.float().reshape(hidden.shape[0], -1, MEL_BANDS)
+        return frames * (level + 0.5).clamp(0.0, 1.0)
 
     def expect(self, hidden: Tensor, level: Tensor) -> Tensor:
         """The mean of real mels. The decoder's own is sharper, and undoing that would dull it."""
