@@ -129,11 +129,11 @@ def read_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> Samp
         return recording.read()
 
 
-def read_path(path: Path) -> Samples:
+def read_path(path: Path, max_seconds: float = math.inf) -> Samples:
     with path.open("rb") as file:
         if not file.peek():
             raise BadAudioError(f"{path} is empty.")
-        return read_audio(file, str(path))
+        return read_audio(file, str(path), max_seconds)
 
 
 def find_audio(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """What is said and how: the causal encoders of content and prosody."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -41,6 +42,11 @@ class Prosody(NamedTuple):
         """Pitch as the networks read it: twice the octaves above 160 Hz."""
         # In double precision, vector and scalar logarithms round to the same single value.
         return ((self.pitch_hz.double() / 160).log() * (2 / math.log(2))).float()
+
+
+def prosody_of(named: Mapping[str, Tensor]) -> Prosody:
+    """Graphs and training examples both hold it as one tensor, [B, F, 3]."""
+    return Prosody(*named["prosody"].chunk(3, -1))
 
 
 class ProsodyLogits(NamedTuple):

@@ -13,7 +13,7 @@ from meanvc_core.nn.calibration import calibrate_corrector, input_ranges
 from meanvc_core.nn.corrector import FEATURES, Equations, background
 from meanvc_core.nn.decoder import Conditioning, DecoderState, Schedule
 from meanvc_core.nn.dit import Modulation
-from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody
+from meanvc_core.nn.encoders import CONTENT_WIDTH, Prosody, prosody_of
 from meanvc_core.nn.model import LAG_SAMPLES, REHEARSAL, SCHEDULES, SynthesisState, VoiceConverter
 from meanvc_core.nn.timbre import TIMBRE_WIDTH
 from meanvc_core.nn.tracing import BATCH, Tensors, trace
@@ -118,7 +118,7 @@ def _voice(model: VoiceConverter, inputs: Tensors) -> Tensors:
     parts = {"keys": keys, "values": values, "offset": offset}
     for block, modulation in enumerate(modulations):
         parts |= {f"{block}.{field}": part for field, part in modulation._asdict().items()}
-    noise = background(inputs["mel"], _prosody(inputs).level)
+    noise = background(inputs["mel"], prosody_of(inputs).level)
     tables = {VOICE + key: part for key, part in parts.items()}
     return {"speaker": timbre.speaker, "background": noise} | tables
 
@@ -127,7 +127,7 @@ def _rehearsal(model: VoiceConverter, inputs: Tensors) -> Tensors:
     """Gives the correction for the reference so far."""
     voice, state = _conditioning(model, inputs), DecoderState(inputs["position"])
     hidden, level, _ = model.decoder.last_layer(
-        inputs["content"], _prosody(inputs), voice, REHEARSAL, state
+        inputs["content"], prosody_of(inputs), voice, REHEARSAL, state
     )
     new = model.decoder.corrector.equations(hidden, level, inputs["mel"], inputs["background"])
     sums = {name: inputs[CARRIED + name] + x for name, x in new._asdict().items()}
@@ -139,7 +139,7 @@ def _synthesis(schedule: Schedule) -> Stage:
     def stage(model: VoiceConverter, inputs: Tensors) -> Tensors:
         wave, state = model.synthesise(
             inputs["content"],
-            _prosody(inputs),
+            prosody_of(inputs),
             inputs["noise"],
             _conditioning(model, inputs),
             schedule,
@@ -152,10 +152,6 @@ def _synthesis(schedule: Schedule) -> Stage:
         return {"wave": wave, "next_phase": state.vocoder.phase}
 
     return stage
-
-
-def _prosody(inputs: Tensors) -> Prosody:
-    return Prosody(*inputs["prosody"].chunk(3, -1))
 
 
 def _conditioning(model: VoiceConverter, inputs: Tensors) -> Conditioning:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from meanvc_core.nn.decoder import Conditioning
-from meanvc_core.nn.encoders import Prosody
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.nn.timbre import Timbre
 from meanvc_core.training.batch import SPARE_TOKENS, Batch
@@ -50,10 +49,6 @@ def describe(
         "cleanness": batch.cleanness,
         **timbre._asdict(),
     }
-
-
-def prosody_of(examples: Examples) -> Prosody:
-    return Prosody(*examples["prosody"].chunk(3, -1))
 
 
 def voice_of(

@@ -4,11 +4,12 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from meanvc_core.nn.encoders import prosody_of
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.presets import SAMPLE
 from meanvc_core.runtime.bundle import DEFAULT_BUNDLE, WEIGHTS
 from meanvc_core.training import config
-from meanvc_core.training.examples import prosody_of, voice_of
+from meanvc_core.training.examples import voice_of
 from meanvc_core.training.mean_flow import Draw, sample
 from meanvc_core.training.pitch_labels import pitch_labels
 from meanvc_core.training.run import save

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meanvc_core.nn.decoder import Decoder, Schedule
-from meanvc_core.nn.encoders import Prosody
+from meanvc_core.nn.encoders import Prosody, prosody_of
 from meanvc_core.nn.export import export_bundle
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.training.acceleration import profile_of_step
 from meanvc_core.training.batch import Batch
-from meanvc_core.training.examples import Examples, describe, prosody_of, voice_of
+from meanvc_core.training.examples import Examples, describe, voice_of
 from meanvc_core.training.flows.base import Flow
 from meanvc_core.training.mean_flow import Field
 from meanvc_core.units import FRAMES_PER_TOKEN, HOP_SAMPLES, Samples

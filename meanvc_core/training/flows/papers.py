@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meanvc_core.mel import mel_spectrogram, prompt_spectrogram
+from meanvc_core.nn.encoders import prosody_of
 from meanvc_core.nn.meanflow import export
 from meanvc_core.nn.meanflow.card import CardDecoder
 from meanvc_core.nn.meanflow.cascade import Cascade
@@ -26,7 +27,7 @@ from meanvc_core.published.checkpoint import Checkpoint
 from meanvc_core.runtime.bundle import Bundle, replacing_bundle
 from meanvc_core.training.batch import Batch
 from meanvc_core.training.config import NewDecoder, TrainingError
-from meanvc_core.training.examples import Examples, describe, prosody_of
+from meanvc_core.training.examples import Examples, describe
 from meanvc_core.training.flows.base import Flow
 from meanvc_core.training.flows.default import vocode
 from meanvc_core.training.mean_flow import Field

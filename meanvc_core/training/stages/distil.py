@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from meanvc_core.nn.encoders import prosody_of
 from meanvc_core.nn.model import LAG_SAMPLES, VoiceConverter
 from meanvc_core.nn.timbre import Timbre
 from meanvc_core.runtime.bundle import WEIGHTS, Bundle
@@ -13,7 +14,7 @@ from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.chance import happens, uniform
 from meanvc_core.training.config import DistilConfig, TrainingError
 from meanvc_core.training.discriminator import Discriminator
-from meanvc_core.training.examples import Examples, Supply, prosody_of
+from meanvc_core.training.examples import Examples, Supply
 from meanvc_core.training.flows.default import DefaultFlow
 from meanvc_core.training.losses import least_squares
 from meanvc_core.training.mean_flow import Draw, adaptive_loss, sample

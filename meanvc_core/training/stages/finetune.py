@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from meanvc_core.nn.encoders import prosody_of
 from meanvc_core.nn.model import SCHEDULES, VoiceConverter
 from meanvc_core.nn.timbre import Timbre
 from meanvc_core.presets import presets
@@ -13,7 +14,7 @@ from meanvc_core.runtime.bundle import WEIGHTS, Bundle
 from meanvc_core.training.acceleration import profile_of_step
 from meanvc_core.training.batch import draw_batch
 from meanvc_core.training.config import CorpusShare, FinetuneConfig, TrainingError
-from meanvc_core.training.examples import Examples, Supply, describe, prosody_of
+from meanvc_core.training.examples import Examples, Supply, describe
 from meanvc_core.training.flows.default import decode, vocode
 from meanvc_core.training.losses import SpectrumLoss
 from meanvc_core.training.objective import ONSET_SAMPLES

@@ -72,13 +72,12 @@ def evaluate(
 
 def _recogniser_for(table: "list[Pair]", name: str) -> "Recogniser":
     """Loaded and checked before anything is converted."""
-    from meanvc_core.audio.reading import read_audio
+    from meanvc_core.audio.reading import read_path
     from meanvc_core.evaluation.judges import Recogniser
 
     recogniser = Recogniser(name)
     for source in {pair.source for pair in table}:
-        with source.open("rb") as file:
-            read_audio(file, str(source), recogniser.most_seconds)
+        read_path(source, recogniser.most_seconds)
     return recogniser
 
 
