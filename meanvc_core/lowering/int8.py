@@ -7,7 +7,6 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from meanvc_core.lowering.editor import Editor
-from meanvc_core.runtime.session import PROBE_WIDTH
 
 MICROSOFT = "com.microsoft"
 # A channel this far above the typical one leaves too few levels for the rest under a fixed scale.
@@ -32,8 +31,8 @@ def quantise(editor: Editor, weight: ir.Value, matrix: NDArray[Any], seen: NDArr
         low, high = min(seen.min(), 0), max(seen.max(), 1e-6)
     step = (high - low) / 255
     scale, zero = editor.constant(step), editor.constant(round(-low / step), np.uint8)
-    column_steps = np.abs(matrix).max(1).astype(np.float32).clip(min=1e-12) / 127
-    columns = editor.constant(np.round(matrix.T / column_steps), np.int8)
+    whole_steps, column_steps = as_bytes(matrix)
+    columns = editor.constant(whole_steps, np.int8)
     columns.name = f"{weight.name}.int8"
 
     def multiply(x: ir.Value, shape: ir.Shape | None, bias: ir.Value | None) -> ir.Value:
@@ -61,14 +60,12 @@ def quantise(editor: Editor, weight: ir.Value, matrix: NDArray[Any], seen: NDArr
         add.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
 
 
-def saturation_probe() -> ir.Model:
-    """A product of bytes with the largest weights, to see whether a processor gets it right."""
-    levels = ir.val("levels", ir.DataType.UINT8, [1, PROBE_WIDTH])
-    largest = ir.tensor(np.full((PROBE_WIDTH, PROBE_WIDTH), 127, np.int8), name="weights")
-    weights = ir.val("weights", const_value=largest)
-    sums = ir.val("sums", ir.DataType.INT32)
-    product = ir.node("MatMulInteger", [levels, weights], outputs=[sums])
-    graph = ir.Graph(
-        [levels], [sums], nodes=[product], initializers=[weights], opset_imports={"": 23}
-    )
-    return ir.Model(graph, ir_version=10)
+def as_bytes(matrix: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Of [outputs, inputs]: its transpose in whole steps, and each output's step.
+
+    Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits. That is exact if
+    their weights sum to no more than 128, which costs far less than a bit off every weight.
+    """
+    pairs = np.add.reduceat(matrix, range(0, matrix.shape[1], 2), axis=1)
+    steps = np.abs(np.hstack([matrix, pairs])).max(1).astype(np.float32).clip(min=1e-12) / 127
+    return np.round(matrix.T / steps).astype(np.int8), steps

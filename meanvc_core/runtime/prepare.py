@@ -64,13 +64,10 @@ class Model:
         from safetensors.numpy import load_file
 
         from meanvc_core.lowering import lower
-        from meanvc_core.lowering.int8 import saturation_probe
-        from meanvc_core.runtime.session import SATURATION_PROBE
 
         weights = load_file(self.bundle.folder / WEIGHTS)
         ranges = load_file(self.bundle.folder / RANGES) if self.precision == "int8" else {}
         folder.mkdir()
-        onnx_ir.save(saturation_probe(), folder / SATURATION_PROBE)
         for name in self.manifest.graphs:
             graph = onnx_ir.load(self.bundle.graph_path(name))
             lower(graph, weights, ranges)

@@ -178,7 +178,7 @@ async def test_ports_addresses_and_a_peer_that_never_connects(start_server, offe
 
 
 async def test_calls_leave_no_threads_sockets_or_memory_behind(start_server, speech):
-    server = start_server()
+    server = start_server(max_streams=200)  # a slow machine would not admit ten calls
     gateway = psutil.Process(server.process.pid)
 
     async def calls(count):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from meanvc_core.runtime.bundle import Profile, synthesis_graph
 from meanvc_core.runtime.prepare import Model
-from meanvc_core.runtime.session import SATURATION_PROBE, open_session
+from meanvc_core.runtime.session import open_session
 from meanvc_core.units import FRAMES_PER_TOKEN, TOKEN_SAMPLES
 from meanvc_service.bench.steps import Step
 
@@ -21,14 +21,12 @@ class BareProducts:
     """The same weights and row counts as the engine's, through ONNX Runtime's MatMulInteger."""
 
     def __init__(self, model: Model, profile: Profile) -> None:
-        folder = model.prepare()
         graph = ir.Graph([], [], nodes=[], opset_imports={"": 23})
         self._chunk_shapes: dict[str, tuple[int, int]] = {}
         for product, rows in _products(model, profile):
             self._add(graph, product, rows)
         with tempfile.TemporaryDirectory() as scratch:
             ir.save(ir.Model(graph, ir_version=10), path := Path(scratch, "products.onnx"))
-            path.with_name(SATURATION_PROBE).symlink_to(folder / SATURATION_PROBE)
             self._session = open_session(path)
 
     def step(self, batch: int) -> Step:
@@ -63,7 +61,7 @@ def _products(model: Model, profile: Profile) -> Iterator[tuple[ir.Node, int]]:
     if flow:
         runs["decoder"] = flow.encoder_frames / flow.chunk_frames
     for name, count in runs.items():
-        for node in ir.load(model.folder / f"{name}.onnx").graph:
+        for node in ir.load(model.prepare() / f"{name}.onnx").graph:
             if node.op_type != "MatMulIntegerToFloat":
                 continue
             levels, weights, *_ = node.inputs
