@@ -60,9 +60,15 @@ def enrol(reference: Samples, judge: bool, slot: int, graphs: Graphs) -> Enrolli
 
     A voice that was accepted once is not judged again, so no later model can refuse it.
     """
-    for graph in graphs:
-        graph.forget(slot)
-    rows = np.array([slot])
+    graphs.analysis.forget(slot)  # streams use it too
+    try:
+        return (yield from _learn(reference, judge, np.array([slot]), graphs))
+    finally:
+        for graph in graphs:
+            graph.forget(slot)  # what they hold is as good as the voice, which may be deleted
+
+
+def _learn(reference: Samples, judge: bool, rows: Indices, graphs: Graphs) -> Enrolling:
     heard = yield from _listen(reference, rows, graphs)
     speech = find_speech(heard["prosody"], heard["unsteadiness"].ravel())
     if judge or not speech.seconds:
@@ -111,7 +117,6 @@ def _rehearse(
         step = _as_batch({name: x[start : start + REHEARSAL_TOKENS] for name, x in heard.items()})
         position, tokens = np.array([start]), step["content"].shape[1]
         correction = rehearsal.run(fixed | step | {"position": position}, rows, position, tokens)
-    rehearsal.forget(rows[0])  # its sums are as good as the voice, which may be deleted
     return correction
 
 

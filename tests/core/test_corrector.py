@@ -12,6 +12,7 @@ from meanvc_core.audio.references import join_references
 from meanvc_core.nn.corrector import FEATURES, Equations
 from meanvc_core.nn.export import CORRECTION
 from meanvc_core.presets import presets
+from meanvc_core.runtime.engine import Engine
 from meanvc_core.runtime.enrolment import Reference, finish
 from meanvc_core.runtime.reference import token_power
 from meanvc_core.runtime.timbre import Timbre
@@ -99,3 +100,16 @@ def test_all_of_a_long_reference_counts(enrol):
 def test_one_enrolment_leaves_nothing_to_the_next(enrol, speech):
     first, _, again = map(enrol, (speech, presets()["lark"].reference(), speech))
     assert_array_equal(again.tensors[CORRECTION], first.tensors[CORRECTION])
+
+
+@pytest.mark.parametrize("steps", [3, 22], ids=["listening", "rehearsing"])
+def test_an_abandoned_enrolment_leaves_nothing_in_memory(model, fast, speech, steps):
+    engine = Engine(model, 1, [fast])
+    graphs = engine._pipeline.enrolment_graphs
+    tables = [x for graph in graphs for x in (graph._rings | graph._carried).values()]
+    enrolling = engine.enrol(Reference(join_references([speech])))
+    for _ in range(steps):
+        next(enrolling)
+    assert any(table.any() for table in tables)
+    enrolling.close()
+    assert not any(table.any() for table in tables)
