@@ -171,5 +171,5 @@ class FinetuneConfig(PooledRunConfig):
     learning_rate: float = 2e-4
     pool_batches: int = 100
     batch: BatchConfig = BatchConfig(
-        size=8, source_tokens=64, reference_tokens=192, invented_voices=0, round_trips=0.8
+        size=8, source_tokens=64, reference_tokens=128, invented_voices=0, round_trips=0.8
     )

@@ -1,4 +1,4 @@
-"""How far a voice is from a reference, in the teacher's early layers.
+"""How far a voice is from a reference, in a frozen listener's features, such as the teacher's.
 
 Plain averages of two utterances mostly compare what they happen to say, so each token is compared
 with the reference's tokens of the same sound. Nothing is learned: there is no verifier to fool,
@@ -17,7 +17,7 @@ SHRINKAGE = 0.25  # keeps whitening from magnifying directions that hold only no
 
 
 class Utterance(NamedTuple):
-    voice: Tensor  # [B, T, width], from the teacher
+    voice: Tensor  # [B, T, width], from the listener
     content: Tensor  # [B, T, 64], from the model
 
 

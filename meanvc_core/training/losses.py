@@ -6,8 +6,10 @@ from torch.nn import functional
 
 from meanvc_core.nn.sequence import windows
 from meanvc_core.training.spectra import MelAverage, hann_frames, level_of, squared
+from meanvc_core.units import FRAMES_PER_TOKEN
 
 FORETOLD_TOKENS = 3
+PAUSE_WEIGHT = 0.2  # pauses count too, or words could be invented in them
 LEVEL_FREEDOM = 0.12  # about 2 dB
 
 
@@ -49,6 +51,11 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 def time_mean(values: Tensor, weights: Tensor) -> Tensor:
     """[B, T, D] under weights [B, T, 1] to [B, 1, D]. It tends to 0 where little has weight."""
     return (values * weights).sum(1, keepdim=True) / (weights.sum(1, keepdim=True) + 1)
+
+
+def is_speaking(level: Tensor, gain: Tensor) -> Tensor:
+    """[B, T, 1] from 0 to 1, for frames' levels [B, 2 T, 1] that were raised by `gain` [B, 1]."""
+    return (level[:, ::FRAMES_PER_TOKEN] - gain.log()[..., None] / 2 + 0.7).clamp(0, 1)
 
 
 def phonetic(words: Tensor, real_words: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from meanvc_core.training.speaking import Spoken, blurred, partner
 from meanvc_core.training.spectra import mel_of
 from meanvc_core.training.stage import Terms
 from meanvc_core.training.teacher import Teacher
-from meanvc_core.units import FRAMES_PER_TOKEN, SAMPLE_RATE, TOKEN_SAMPLES
+from meanvc_core.units import SAMPLE_RATE, TOKEN_SAMPLES
 
 ONSET_SAMPLES = 2 * TOKEN_SAMPLES  # the output's start, which precedes what the model has heard
 
@@ -62,8 +62,7 @@ class Objective(nn.Module):
         """The model's terms, named as in `LossWeights`, and the critics' own."""
         gain = batch.gain * _excess_level(batch.clean / batch.gain)
         waves = Waves(batch.clean / gain, spoken.rebuilt / gain, spoken.converted / gain)
-        level = spoken.level[:, ::FRAMES_PER_TOKEN] - batch.gain.log()[..., None] / 2
-        speaking = (level + 0.7).clamp(0, 1)
+        speaking = losses.is_speaking(spoken.level, batch.gain)
         reference_voice = self.reference_voice(batch)
         wave_terms, wave_critics_loss = self._judge_waves(waves)
         voice_realism, voice_critic_loss = self._judge_voices(waves, reference_voice)
@@ -99,7 +98,7 @@ class Objective(nn.Module):
         target = Utterance(partner(voice), partner(spoken.reference_content))
         views = spoken.content, spoken.content_of_converted
         predicted = self.coaches.word_head(blurred(views[0]))
-        weights = speaking + 0.2  # pauses count too, or words could be invented in them
+        weights = speaking + losses.PAUSE_WEIGHT
         return {
             **self.likeness(made, target, speaking * partner(spoken.has_voice)),
             "words": losses.cosine_distance(

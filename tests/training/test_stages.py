@@ -118,7 +118,7 @@ def test_fine_tuning(tmp_path, speech):
     for index in range(4):
         (tmp_path / f"{index}.wav").write_bytes(saved(speech))
     fell, changed = learn(stage(tmp_path))
-    assert (fell >= {"mel", "spectrum"}, changed) == (True, {"decoder"})
+    assert (fell >= {"mel", "spectrum", "likeness"}, changed) == (True, {"decoder"})
     with pytest.raises(config.TrainingError, match="has 8 s of sound"):
         stage(SAMPLE)
 

@@ -92,7 +92,7 @@ def finetune(
     output: Annotated[Path, Option("--output", "-o", file_okay=False, help="Folder of the run.")],
     model: ModelChoice = DEFAULT_NAME,
     name: Annotated[str, Option(help="What streams choose the bundle by.")] = "custom",
-    steps: Annotated[int, Option(min=1)] = 400,
+    steps: Annotated[int, Option(min=1)] = 200,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Tune a model to one voice, from a few minutes of speech by someone who agrees to it."""
