@@ -99,7 +99,7 @@ def test_the_load_test_fails_when_the_objective_is_missed(server):
 
 @pytest.mark.slow
 def test_the_step_shape_finds_the_knee(start_server):
-    steps = "-u4", "--step-users", "2", "--step-seconds", "1", *LENIENT, "Caller"
+    steps = "-u4", "--step-users", "2", "--step-seconds", "4", *LENIENT, "Caller"
     files = "loadtest/locustfile.py,loadtest/steps.py"
     result = locust(start_server(max_streams=3, max_delay_ms=9999), *steps, files=files)
     assert (result.returncode, "The knee is at 2 users" in result.stdout) == (1, True)

@@ -1,6 +1,7 @@
 """Stand-ins of all three models, from their files to a running service.
 
-Their encoders have one layer, not six or seven, to keep the imports short.
+Their encoders have one layer, not six or seven, to keep the imports short. Even so each takes
+half a minute, so only slow tests get the second and third.
 """
 
 import io
@@ -43,6 +44,8 @@ from tests.support import convert, noise, saved
 pytestmark = pytest.mark.timeout(400)
 
 V2_40, V2_120, V1 = (f"stand-in-{n}" for n in ("meanvc2-40ms", "meanvc2-120ms", "meanvc-200ms"))
+slow = pytest.mark.slow
+EACH_MODEL = [V2_40, pytest.param(V2_120, marks=slow), pytest.param(V1, marks=slow)]
 EMBEDDING = np.random.default_rng(0).standard_normal(256, np.float32)
 
 
@@ -52,8 +55,8 @@ def npy(array):
 
 
 @pytest.fixture(scope="module")
-def bundles(tmp_path_factory, speech, speaker_checkpoint):
-    """Only the first has a speaker encoder. The second takes one step, and fails its int8 check."""
+def bundles(request, tmp_path_factory, speech, speaker_checkpoint):
+    """Only the first has a speaker encoder. The third takes one step, and fails its int8 check."""
 
     def imported(name, **options):
         release = release_named(name.removeprefix("stand-in-"))
@@ -66,9 +69,11 @@ def bundles(tmp_path_factory, speech, speaker_checkpoint):
         patch.setattr(importing, "STREAMED_SAMPLES", 32000)
         patch.setattr(export, "MOST_CALIBRATION_PIECES", 2)
         patch.setattr(checks, "INT8_FEATURES_DB", 3)  # so little calibration is not to be judged
-        made = [imported(V2_40, speaker_encoder=speaker_checkpoint), imported(V1)]
-        patch.setattr(checks, "INT8_SPECTRUM_DB", 0)
-        made.append(imported(V2_120, steps=1, vocoder_future=3))
+        made = [imported(V2_40, speaker_encoder=speaker_checkpoint)]
+        if any(test.get_closest_marker("slow") for test in request.session.items):
+            made.append(imported(V1))
+            patch.setattr(checks, "INT8_SPECTRUM_DB", 0)
+            made.append(imported(V2_120, steps=1, vocoder_future=3))
     return {bundle.manifest.name: bundle for bundle in made}
 
 
@@ -79,7 +84,7 @@ def engines(bundles):
 
 @pytest.fixture(scope="module")
 def service(bundles, tmp_path_factory):
-    folder, models = tmp_path_factory.mktemp("service"), f"meanvc-base,{V2_40},{V2_120},{V1}"
+    folder, models = tmp_path_factory.mktemp("service"), ",".join(["meanvc-base", *bundles])
     with (
         RedisServer(folder) as store,
         Server(folder, model=models, redis_url=store.url, max_delay_ms=60000) as server,
@@ -99,15 +104,17 @@ def test_the_excerpt_of_a_long_reference_is_its_speech(speech):
     assert np.square(kept).sum() > 0.98 * np.square(reference).sum()
 
 
+@slow
 def test_a_part_that_int8_spoils_stays_in_fp32(bundles):
     parts = {n: {k.split(".")[0] for k in load_file(b.folder / RANGES)} for n, b in bundles.items()}
     assert "vocoder" in parts[V2_40] - parts[V2_120]
     assert "decoder" in parts[V2_120]
 
 
-@pytest.mark.parametrize(("name", "profile"), [(V2_40, "relaxed"), (V2_120, "fast"), (V1, "fast")])
-def test_the_engine_in_fp32_matches_pytorch(bundles, speech, name, profile):
-    profile, model = bundles[name].manifest.profile(profile), Cascade.load(bundles[name])
+@pytest.mark.parametrize("name", EACH_MODEL)
+def test_the_engine_in_fp32_matches_pytorch(bundles, speech, name):
+    profile = bundles[name].manifest.profile("relaxed" if name == V2_40 else "fast")
+    model = Cascade.load(bundles[name])
     engine = Engine(Model(bundles[name], "fp32"), 1, [profile])
     wave = speech[None, :38400]
     slot = engine.open(timbre_of(engine, speech), profile, seed=0)
@@ -120,7 +127,7 @@ def test_the_engine_in_fp32_matches_pytorch(bundles, speech, name, profile):
     assert_allclose(engine.step([slot], wave), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [V2_40, V2_120, V1])
+@pytest.mark.parametrize("name", EACH_MODEL)
 def test_a_stream_owes_nothing_to_its_neighbours_or_its_slots_past(bundles, engines, speech, name):
     engine, profile = engines[name], bundles[name].manifest.profile()
     timbre, chunks = timbre_of(engine, speech), speech[:25600].reshape(-1, profile.chunk_samples)
@@ -134,7 +141,7 @@ def test_a_stream_owes_nothing_to_its_neighbours_or_its_slots_past(bundles, engi
     assert np.array_equal(np.concatenate(together), alone[0])
 
 
-@pytest.mark.parametrize("name", [V2_40, V2_120, V1])
+@pytest.mark.parametrize("name", EACH_MODEL)
 def test_output_sample_n_is_made_from_mel_frame_n(bundles, speech, name):
     """Against one pass of the vocoder, which knows nothing of lags."""
     model, profile = Cascade.load(bundles[name]), bundles[name].manifest.profile("relaxed")
@@ -150,7 +157,7 @@ def test_output_sample_n_is_made_from_mel_frame_n(bundles, speech, name):
     assert_allclose(streamed[0, profile.lag_samples :][kept], whole[0, lead:][kept], atol=1e-4)
 
 
-@pytest.mark.slow
+@slow
 def test_an_imported_model_can_be_trained_further(bundles, speech, tmp_path):
     write_corpus(tmp_path, [(Recording(speaker="a", sample_count=len(speech), snr_db=40), speech)])
     settings = {
@@ -189,6 +196,7 @@ def test_a_heavy_batch_leaves_time_for_the_default_models_streams(bundles, engin
     assert [list(reply.chunks) for reply in replies] == [[5], [0, 1, 2], [3, 4]]
 
 
+@slow
 def test_each_model_is_listed_with_its_delay_and_what_it_is(service):
     listed = {
         model["name"]: (
@@ -207,6 +215,7 @@ def test_each_model_is_listed_with_its_delay_and_what_it_is(service):
     assert "random weights" in service.log.read_text()
 
 
+@slow
 def test_one_enrolment_serves_every_model(service, bundles, engines, speech):
     voice = service.enrol(saved(speech), embedding=npy(EMBEDDING[None])).json()["voice_id"]
     audio = pcm.encode(speech[:16001], "pcm_s16le")
@@ -226,6 +235,7 @@ def test_one_enrolment_serves_every_model(service, bundles, engines, speech):
         assert service.stream(audio, voice=voice, model=name).data == first.data
 
 
+@slow
 def test_the_speaker_encoder_runs_for_an_enrolment_and_then_ends(
     service, bundles, speech, speaker_checkpoint
 ):
@@ -248,6 +258,7 @@ def test_the_speaker_encoder_runs_for_an_enrolment_and_then_ends(
     assert (error["code"], "no speaker encoder" in error["message"]) == ("unfit_voice", True)
 
 
+@slow
 def test_an_embedding_alone_serves_only_meanvc_2(service):
     voice = service.enrol(embedding=npy(EMBEDDING.astype(">f8"))).json()["voice_id"]
     codes = [service.stream(voice=voice, model=m).close_code for m in (V2_120, V1, "meanvc-base")]
@@ -270,6 +281,7 @@ def test_a_bad_embedding_is_refused(service, data):
     assert (reply.status_code, "'voice.npy'" in reply.json()["detail"]) == (422, True)
 
 
+@slow
 def test_what_a_model_cannot_do_is_refused(service):
     refused = [
         service.stream(model="other"),
@@ -301,7 +313,7 @@ def test_the_client_allows_for_the_models_delay(service):
     assert (stream.delay_ms, heard) == (240, [False] * 12 + [True] * 8)
 
 
-@pytest.mark.slow
+@slow
 def test_bench_has_the_40_ms_models_targets(bundles):
     command = [*MEANVC, "bench", "--json", "--steps", "1", "--model", V2_40]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

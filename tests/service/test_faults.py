@@ -231,6 +231,7 @@ def nginx(folder, ports):
             process.terminate()
 
 
+@pytest.mark.slow
 def test_replicas_restart_in_turn_behind_nginx_unnoticed(
     redis_server, start_server, tmp_path, speech, clip
 ):

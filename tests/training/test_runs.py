@@ -98,6 +98,7 @@ def test_processes_learn_from_different_examples_and_stay_alike(run_file, tmp_pa
     assert json.loads(result_of(path)[1])["step"] == 10
 
 
+@pytest.mark.slow
 def test_a_student_ends_as_a_bundle_that_is_served(run_file, start_server, speech):
     path = run_file("student", "steps = 2\ncontent_blocks = 6\nname = 'student'")
     subprocess.run([*MEANVC, "train", "distil", path], check=True)
