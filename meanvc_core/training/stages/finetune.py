@@ -77,23 +77,20 @@ class Finetune(ConverterStage):
         prosody = at_pitch(prosody_of(examples), pitch_hz)
         served = {"prosody": torch.cat(prosody, -1), "cleanness": torch.full_like(gain, CLEANNESS)}
         _, wave = self._say(examples | served, schedule)
-        heard = self._utterance(wave[:, LAG_SAMPLES:] / gain)
+        fbank = self.model.front(wave[:, LAG_SAMPLES:] / gain)[0].fbank
+        voice, words = self.model.timbre(fbank)[0], self.model.content(fbank)[0]
         said = slice(-LAG_SAMPLES // TOKEN_SAMPLES)
         content, speaking = examples["content"][:, said], is_speaking(prosody.level, gain)[:, said]
         all_they_said = Utterance(*(part.flatten(0, 1)[None] for part in self._speech))
         return {
-            **self.likeness(Utterance(heard.voice, content), all_they_said, speaking),
-            "words": cosine_distance(heard.content, content, speaking + PAUSE_WEIGHT),
+            **self.likeness(Utterance(voice, content), all_they_said, speaking),
+            "words": cosine_distance(words, content, speaking + PAUSE_WEIGHT),
         }
 
     def _say(self, examples: Examples, schedule: Schedule) -> tuple[Tensor, Tensor]:
         examples = examples | {"content": blurred(examples["content"])}
         mel = decode(self.model, examples, schedule, torch.randn_like(examples["mel"]))
         return mel, vocode(self.model, prosody_of(examples), mel)
-
-    def _utterance(self, wave: Tensor) -> Utterance:
-        fbank = self.model.front(wave)[0].fbank
-        return Utterance(self.model.timbre(fbank)[0], self.model.content(fbank)[0])
 
     def _hear(self) -> Examples:
         batch = draw_batch(self.sampler, self.config.batch)
@@ -106,10 +103,12 @@ class Finetune(ConverterStage):
     def _study(self) -> tuple[Utterance, Tensor]:
         """Their speech, with a row a clip, and its usual pitch."""
         *clips, _cut_short = self.sampler.clips()
-        waves = torch.stack([torch.tensor(clip, device=self.device) for clip in clips]).split(1)
-        pitches = torch.cat([usual_pitch(self.model.analyse(wave)[0].prosody) for wave in waves])
-        parts = zip(*map(self._utterance, waves), strict=True)
-        return Utterance(*map(torch.cat, parts)), pitches.median()
+        model = self.model
+        heard = [model.analyse(torch.tensor(clip, device=self.device)[None])[0] for clip in clips]
+        voice = torch.cat([model.timbre(each.fbank)[0] for each in heard])
+        content = torch.cat([each.content for each in heard])
+        pitches = torch.cat([usual_pitch(each.prosody) for each in heard])
+        return Utterance(voice, content), pitches.median()
 
     @torch.no_grad()
     def _preset_timbres(self) -> Timbre:
